@@ -1,0 +1,30 @@
+"""Index arithmetic for ragged arrays and graphs."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from satseg.core.types import Array
+
+
+def ranges(starts: Array, counts: Array) -> Array:
+    """The runs `start, start + 1, …` of the given lengths, one after another."""
+    ends = np.cumsum(counts)
+    return np.asarray(np.arange(counts.sum()) + np.repeat(starts - (ends - counts), counts))
+
+
+def offsets(counts: Array) -> Array:
+    """Where each of consecutive runs starts, and then where the last one ends."""
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+
+
+def components(count: int, first: Array, second: Array) -> Array:
+    """Number the connected groups of `count` nodes, in the order of each one's first node."""
+    links = coo_array((np.ones(len(first)), (first, second)), shape=(count, count))
+    return np.asarray(connected_components(links, directed=False)[1])
+
+
+def groups(labels: Array) -> list[Array]:
+    """The indices at which each distinct label stands, by rising label."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []

@@ -1,0 +1,125 @@
+"""Opening rasters with clear errors, and writing Cloud Optimized GeoTIFFs block by block."""
+
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import rasterio
+import rasterio.shutil
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from satseg.core.atomic import atomic_path
+from satseg.core.errors import InputError, MissingError
+from satseg.core.grid import Grid, earthly
+from satseg.core.threads import WORKERS
+from satseg.core.types import PathLike, Pixels
+from satseg.core.window import Window
+
+BLOCK_PX = 512
+_GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+_warning_filters = threading.RLock()  # `catch_warnings` is not safe across threads
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in str(path) or str(path).startswith("/vsi")
+
+
+def open_raster(path: PathLike, mode: str = "r", **options: Any) -> Any:
+    """`rasterio.open`, without its warning: images with no CRS are ordinary here."""
+    with _warning_filters, warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        return rasterio.open(path, mode, **options)
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Turn GDAL's failures into errors that name the file."""
+    try:
+        yield
+    except _GDAL_ERRORS as error:
+        if not is_remote(path) and not Path(path).exists():
+            raise MissingError(f"{path} does not exist. Check the path.") from None
+        raise InputError(
+            f"cannot read {path}: {str(error.__cause__ or error).rstrip('.')}. It may be "
+            "truncated or no raster at all; copy or download it again."
+        ) from error
+
+
+def grid_of(dataset: Any) -> Grid:
+    return Grid(dataset.shape, dataset.transform, earthly(dataset.crs))
+
+
+def gdal_window(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
+    return (window.top, window.bottom), (window.left, window.right)
+
+
+def bounded_cache(megabytes: float = 0) -> AbstractContextManager[Any]:
+    """Limit GDAL's block cache, which otherwise grows to 5% of the machine's memory."""
+    cache: AbstractContextManager[Any] = rasterio.Env(GDAL_CACHEMAX=int(max(megabytes, 32) * 2**20))
+    return cache
+
+
+def write_cog(
+    path: PathLike,
+    blocks: Iterable[tuple[Window, Pixels]],
+    grid: Grid,
+    bands: Sequence[str],
+    dtype: str,
+    *,
+    scale: float = 1,
+    tags: Mapping[str, str] | None = None,
+) -> None:
+    """Stream blocks into a COG with named bands and a validity mask."""
+    profile = {
+        "driver": "GTiff",
+        "height": grid.shape[0],
+        "width": grid.shape[1],
+        "count": len(bands),
+        "dtype": dtype,
+        "crs": grid.crs,
+        "transform": grid.transform if grid.is_placed else None,
+        "tiled": True,
+        "blockxsize": BLOCK_PX,
+        "blockysize": BLOCK_PX,
+        "interleave": "band",
+        "photometric": "minisblack",  # or three and four classes would be tagged as RGB and alpha
+        "compress": "zstd",
+        "zstd_level": 1,
+        "bigtiff": "if_safer",
+    }
+    with atomic_path(path) as draft, rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True):
+        # GDAL makes a COG only by copying, since the overviews come first in the file.
+        plain = draft.with_name(f"plain-{draft.name}")
+        try:
+            with open_raster(plain, "w", **profile) as file:
+                file.descriptions = tuple(bands)
+                file.scales = [scale] * len(bands)
+                file.update_tags(**(tags or {}))
+                for window, (values, valid) in blocks:
+                    file.write(values, window=gdal_window(window))
+                    file.write_mask(valid, window=gdal_window(window))
+            _copy_as_cog(plain, draft, "average" if scale != 1 or dtype != "uint8" else "nearest")
+        except _GDAL_ERRORS as error:
+            raise OSError(str(error.__cause__ or error)) from error
+        plain.unlink()
+    Path(f"{path}.aux.xml").unlink(missing_ok=True)  # a GIS's statistics of the replaced file
+
+
+def _copy_as_cog(source: Path, target: Path, resampling: str) -> None:
+    with open_raster(source) as file:
+        rasterio.shutil.copy(
+            file,
+            target,
+            driver="COG",
+            blocksize=BLOCK_PX,
+            compress="deflate",
+            level=1,
+            predictor="yes",
+            overview_resampling=resampling,
+            bigtiff="if_safer",
+            num_threads=WORKERS,
+        )

@@ -1,0 +1,89 @@
+"""Named bands on a grid, in memory."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from satseg.core.errors import InputError, require_known
+from satseg.core.geotiff import write_cog
+from satseg.core.grid import Grid
+from satseg.core.rules import Decoding, Provenance
+from satseg.core.types import Array, Mask, PathLike, Pixels
+from satseg.core.window import Window
+
+DECODING_TAG = "SATSEG_DECODING"
+PROVENANCE_TAG = "SATSEG_PROVENANCE"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Raster:
+    """`array` is (band, row, column) and holds 0 where `valid` is false.
+
+    A prediction has one band a class, and a `decoding` that says how it becomes a map.
+    """
+
+    array: Array
+    grid: Grid
+    bands: tuple[str, ...]
+    valid: Mask
+    scene: str = ""
+    decoding: Decoding | None = None
+    provenance: Provenance = field(default_factory=Provenance)
+
+    def __post_init__(self) -> None:
+        expected = (len(self.bands), *self.grid.shape)
+        if self.array.shape != expected or self.valid.shape != self.grid.shape:
+            raise InputError(
+                f"these bands and grid need an array of shape {expected} and a validity mask of "
+                f"{self.grid.shape}, not {self.array.shape} and {self.valid.shape}."
+            )
+
+    def __getitem__(self, band: str) -> Array:
+        require_known("band", [band], self.bands)
+        return np.asarray(self.array[self.bands.index(band)])
+
+    def __repr__(self) -> str:
+        rows, columns = self.grid.shape
+        return f"<Raster {self.scene} {rows} × {columns}: {', '.join(self.bands)}>"
+
+    def masks(self) -> "Raster":
+        """Probabilities as booleans, by the thresholds and exclusivity that they carry."""
+        decoding = self.decoding or Decoding()
+        masks = decoding.masks(self.array, self.bands) & self.valid
+        return replace(self, array=masks, decoding=decoding)
+
+    def save(self, path: PathLike) -> None:
+        """Write a COG: imagery as float32, a prediction as `satseg predict` writes it."""
+        blocks = [(self.grid.window, Pixels(self.array, self.valid))]
+        if self.decoding is None:
+            write_cog(path, blocks, self.grid, self.bands, "float32")
+        else:
+            masks = self.array.dtype == bool
+            write_prediction(
+                path, blocks, self.grid, self.bands, self.decoding, self.provenance, masks=masks
+            )
+
+
+def write_prediction(
+    path: PathLike,
+    blocks: Iterable[tuple[Window, Pixels]],
+    grid: Grid,
+    classes: Sequence[str],
+    decoding: Decoding,
+    provenance: Provenance,
+    *,
+    masks: bool,
+) -> None:
+    """Store blocks of probabilities as 0..255, or with `masks` as 0 and 1."""
+
+    def encode(values: Array, valid: Mask) -> Pixels:
+        stored = decoding.masks(values, classes) if masks else np.rint(values * 255)
+        return Pixels(stored.astype(np.uint8), valid)
+
+    tags = {
+        DECODING_TAG: decoding.model_dump_json(exclude_none=True),
+        PROVENANCE_TAG: provenance.model_dump_json(),
+    }
+    encoded = ((window, encode(*pixels)) for window, pixels in blocks)
+    write_cog(path, encoded, grid, classes, "uint8", scale=1 if masks else 1 / 255, tags=tags)

@@ -1,0 +1,75 @@
+"""How probabilities become a map. These settings travel in models and predictions."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from satseg.core.schema import Names, NonNegative, Schema
+from satseg.core.types import Array, Mask
+
+DEFAULT_THRESHOLD = 0.5
+
+Role = Literal["train", "validation", "new"]
+
+
+class Rule(Schema):
+    """What happens to one class. Metres need a CRS; pixels are the scene's own."""
+
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    close_gaps_m: NonNegative | None = None
+    close_gaps_px: NonNegative | None = None
+    fill_holes_m2: NonNegative | None = None
+    fill_holes_px: NonNegative | None = None
+    min_area_m2: NonNegative | None = None
+    min_area_px: NonNegative | None = None
+    max_area_m2: NonNegative | None = None
+    max_area_px: NonNegative | None = None
+    clears: Names = ()
+
+
+class BandRule(Schema):
+    """Classes that come from two bands, where (a − b) / (a + b) is above a level."""
+
+    classes: Names
+    bands: tuple[str, str]
+    above: float
+
+
+class Decoding(Schema):
+    """Thresholds, exclusivity and geometry rules for the bands of one prediction."""
+
+    exclusive: bool = False
+    rules: dict[str, Rule] = Field(default_factory=dict)
+
+    def rule(self, name: str) -> Rule:
+        return self.rules.get(name) or Rule()
+
+    def threshold(self, name: str) -> float:
+        """An exclusive class has only to win, unless a threshold was set for it."""
+        return self.rule(name).threshold or (0.0 if self.exclusive else DEFAULT_THRESHOLD)
+
+    def masks(self, values: Array, classes: Sequence[str], certain: float = 1) -> Mask:
+        """Where each class is present. `certain` is the value that stands for probability 1."""
+        present = np.stack(
+            [
+                band > self.threshold(name) * certain
+                for band, name in zip(values, classes, strict=True)
+            ]
+        )
+        if self.exclusive:
+            best = values.max(axis=0)
+            unclaimed = best >= certain - values.sum(axis=0, dtype=np.float32)  # the background
+            for band, mask in zip(values, present, strict=True):
+                wins = unclaimed & (band == best)
+                unclaimed &= ~wins
+                mask &= wins
+        return present
+
+
+class Provenance(Schema):
+    """Which model made a prediction, and what the scene was to that model."""
+
+    model: str = ""
+    role: Role = "new"

@@ -1,0 +1,40 @@
+"""Overlapping work whose heavy parts (numpy, GDAL, GEOS, torch) release the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_USABLE = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+# Past eight threads the GIL is the limit, and each thread holds a block in memory.
+WORKERS = min(_USABLE or 1, 8)
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int = WORKERS
+) -> Iterator[Result]:
+    """Like `map`, in order, with at most `workers` results computed ahead of the caller."""
+    if workers == 0:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def map_all(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """The results of `function` on all cores. A lone item starts no thread."""
+    todo = list(items)
+    if len(todo) < 2:
+        return [function(item) for item in todo]
+    with ThreadPoolExecutor(WORKERS) as pool:
+        return list(pool.map(function, todo))

@@ -1,0 +1,200 @@
+"""Reading vector files, and writing them batch by batch."""
+
+import json
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import shapely
+from pydantic import Field
+from rasterio.crs import CRS
+
+from satseg.core.atomic import atomic_path
+from satseg.core.errors import InputError, MissingError, listing, unknown
+from satseg.core.geotiff import is_remote
+from satseg.core.grid import reproject
+from satseg.core.rules import Role
+from satseg.core.schema import Schema, read_text
+from satseg.core.types import Array, Geometries, PathLike
+
+_DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON", ".shp": "ESRI Shapefile", ".parquet": None}
+_PARQUET = (".parquet", ".geoparquet")
+VECTOR_SUFFIXES = (*_DRIVERS, ".geoparquet", ".json", ".zip", ".fgb", ".kml", ".gml")
+_SHAPEFILE_INDEXES = (".qix", ".sbn", ".sbx")
+_SIDE_CAR = ".satseg.json"  # a Shapefile has no place for metadata
+_CONTENTS_MARK = "satseg "
+
+Batch = tuple[Geometries, Mapping[str, Array]]
+
+
+class Contents(Schema):
+    """The scenes and classes that were predicted, since an empty one leaves no row."""
+
+    scenes: dict[str, Role] = Field(default_factory=dict)
+    classes: tuple[str, ...] = ()
+
+
+def wgs84() -> CRS:
+    return CRS.from_epsg(4326)
+
+
+def read_vectors(path: PathLike, layer: str | None = None) -> Any:
+    """A vector file as a GeoDataFrame."""
+    import geopandas
+    from pyogrio.errors import DataLayerError, DataSourceError, FeatureError, FieldError
+
+    if not is_remote(path) and not Path(path).exists():
+        raise MissingError(f"{path} does not exist. Check the path.")
+    try:
+        if Path(path).suffix.lower() in _PARQUET:
+            return geopandas.read_parquet(path)
+        source = _inside_archive(str(path))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # GDAL's notes on curves, open rings and repeated ids
+            layer = _choose_layer(source, layer)
+            return geopandas.read_file(source, layer=layer, on_invalid="fix")
+    except InputError:
+        raise
+    except (DataSourceError, DataLayerError, FeatureError, FieldError, ValueError) as error:
+        cause = str(error).split("; It might help")[0].rstrip(".")
+        raise InputError(
+            f"cannot read {path} as vectors: {cause}. Export it again as a GeoPackage, or as "
+            "UTF-8 GeoJSON."
+        ) from error
+
+
+def _inside_archive(path: str) -> str:
+    """GDAL looks only at the top of a zip file, and people zip whole folders."""
+    import zipfile
+
+    if not (path.lower().endswith(".zip") and zipfile.is_zipfile(path)):
+        return path
+    with zipfile.ZipFile(path) as archive:
+        members = [Path(name) for name in archive.namelist() if not Path(name).name.startswith(".")]
+    folders = {member.parent for member in members if member.suffix.lower() == ".shp"}
+    if len(folders) != 1 or folders == {Path()}:
+        return path
+    return f"/vsizip/{Path(path).resolve()}/{folders.pop().as_posix()}"
+
+
+def _choose_layer(path: str, layer: str | None) -> str:
+    import pyogrio
+
+    layers = [str(name) for name, geometry_type in pyogrio.list_layers(path) if geometry_type]
+    if layer is not None and layer not in layers:
+        raise InputError(f"{path}: {unknown('layer', layer, layers)}")
+    if layer is None and len(layers) != 1:
+        raise InputError(
+            f"{path} has {len(layers)} layers with geometry ({listing(layers)}). Choose one with "
+            "--layer, or `layer` under [labels]."
+        )
+    return layer or layers[0]
+
+
+def read_contents(path: PathLike) -> Contents | None:
+    """What a vector file that satseg wrote says about itself."""
+    file = Path(path)
+    if file.suffix.lower() in _PARQUET:
+        import pyarrow.parquet
+
+        note = (pyarrow.parquet.read_schema(file).metadata or {}).get(b"description", b"").decode()
+    elif file.suffix.lower() == ".shp":
+        side_car = file.with_suffix(_SIDE_CAR)
+        note = _CONTENTS_MARK + read_text(side_car) if side_car.exists() else ""
+    else:
+        import pyogrio
+
+        source = _inside_archive(str(file))
+        info = pyogrio.read_info(source, layer=_choose_layer(source, None))
+        note = (info["layer_metadata"] or {}).get("DESCRIPTION", "")
+    if not note.startswith(_CONTENTS_MARK + "{"):
+        return None
+    return Contents.parse_json(note.removeprefix(_CONTENTS_MARK), path)
+
+
+def check_vector_suffix(path: PathLike) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in _DRIVERS:
+        raise InputError(f"cannot write {path}: its name must end in {listing(_DRIVERS)}.")
+    return suffix
+
+
+def write_features(
+    path: PathLike, batches: Iterable[Batch], crs: CRS | None, contents: Contents
+) -> None:
+    """Write polygons and their columns as they arrive. GeoJSON goes to WGS 84, as it must."""
+    import pyarrow
+
+    suffix = check_vector_suffix(path)
+    stored_crs = wgs84() if suffix == ".geojson" and crs is not None else crs
+    fields = [("scene", "string"), ("class", "string"), ("score", "float64")]
+    fields += [("area_m2", "float64")] if crs is not None else []
+    schema = pyarrow.schema([*fields, ("geometry", "binary")])
+
+    def records() -> Iterator[Any]:
+        for geometry, columns in batches:
+            placed = shapely.orient_polygons(reproject(geometry, crs, stored_crs))
+            yield pyarrow.record_batch({**columns, "geometry": shapely.to_wkb(placed)}, schema)
+
+    note = contents.model_dump_json()
+    with atomic_path(path) as draft:
+        if suffix == ".parquet":
+            _write_parquet(draft, records(), schema, stored_crs, _CONTENTS_MARK + note)
+        else:
+            _write_with_gdal(draft, records(), schema, stored_crs, _CONTENTS_MARK + note)
+        if suffix == ".shp":
+            draft.with_suffix(_SIDE_CAR).write_text(note, encoding="utf-8")
+    if suffix == ".shp":
+        for stale in (*_SHAPEFILE_INDEXES, *([".prj"] if crs is None else [])):
+            Path(path).with_suffix(stale).unlink(missing_ok=True)
+
+
+def _write_parquet(
+    path: Path, records: Iterator[Any], schema: Any, crs: CRS | None, note: str
+) -> None:
+    import pyarrow.parquet
+
+    projjson = crs and crs.to_dict(projjson=True)
+    column = {"encoding": "WKB", "geometry_types": ["Polygon"], "crs": projjson}
+    geo = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}}
+    metadata = {"geo": json.dumps(geo), "description": note}
+    with pyarrow.parquet.ParquetWriter(path, schema.with_metadata(metadata)) as writer:
+        for record in records:
+            writer.write_batch(record)
+
+
+def _write_with_gdal(
+    path: Path, records: Iterator[Any], schema: Any, crs: CRS | None, note: str
+) -> None:
+    import pyarrow
+    import pyogrio
+
+    failures: list[BaseException] = []
+
+    def guarded() -> Iterator[Any]:
+        # GDAL pulls the batches, and would reduce our errors to "stream failed".
+        try:
+            yield from records
+        except (Exception, KeyboardInterrupt) as error:
+            failures.append(error)
+
+    driver = _DRIVERS[path.suffix.lower()]
+    options = {"DESCRIPTION": note} if driver != "ESRI Shapefile" else {}
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "'crs' was not provided")
+            pyogrio.write_arrow(
+                pyarrow.RecordBatchReader.from_batches(schema, guarded()),
+                path,
+                driver=driver,
+                geometry_name="geometry",
+                geometry_type="Polygon",
+                crs=crs and crs.to_wkt(),
+                encoding="UTF-8",
+                layer_options=options,
+            )
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+    if failures:
+        raise failures[0]

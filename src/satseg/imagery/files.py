@@ -1,0 +1,168 @@
+"""One image file: its header, and windows of its scaled values with their validity."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.vrt import WarpedVRT
+
+from satseg.core.description import ImageSpec
+from satseg.core.errors import InputError
+from satseg.core.geotiff import gdal_window, grid_of, open_raster, reading
+from satseg.core.grid import Grid
+from satseg.core.types import Array, Mask, Pixels
+from satseg.core.window import Window
+from satseg.imagery.naming import band_scaling, name_bands
+
+FILL_SIDE_PX = 9  # an all-zero square of this side is fill; anything smaller may be a shadow
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFile:
+    """A description of a file. It pickles, and opens the file in whichever process reads it."""
+
+    spec: ImageSpec
+    grid: Grid
+    bands: tuple[str, ...]
+    bands_assumed: bool
+    dtype: str
+    scales: tuple[float, ...]
+    offsets: tuple[float, ...]
+    nodata: float | None
+    has_alpha: bool
+    has_mask: bool
+    striped_bytes: int  # decoded, if its blocks span the whole width; 0 for a tiled file
+    exists: bool = True
+
+    @classmethod
+    def open(cls, spec: ImageSpec, assumed_bands: tuple[str, ...] | None = None) -> "ImageFile":
+        with reading(spec.path), _open_placed(spec.path) as dataset:
+            _require_measurements(dataset, spec.path)
+            bands, assumed = name_bands(dataset, spec, assumed_bands)
+            scales, offsets = band_scaling(dataset, spec, len(bands))
+            dtype = np.result_type(*dataset.dtypes)
+            row_bytes = dataset.width * dataset.count * dtype.itemsize
+            return cls(
+                spec,
+                grid_of(dataset),
+                bands,
+                assumed,
+                dtype=dtype.name,
+                scales=tuple(scales),
+                offsets=tuple(offsets),
+                nodata=dataset.nodata if spec.nodata is None else spec.nodata,
+                has_alpha=len(bands) < dataset.count,
+                has_mask=dataset.mask_flag_enums[0] == [MaskFlags.per_dataset],
+                striped_bytes=dataset.height
+                * row_bytes
+                * (dataset.block_shapes[0][1] >= dataset.width),
+            )
+
+    @property
+    def path(self) -> str:
+        return self.spec.path
+
+    def read(
+        self,
+        bands: Sequence[int],
+        window: Window,
+        confirm_fill: Callable[[Window], Mask] | None = None,
+    ) -> Pixels:
+        """Scaled float32 values of the bands at these positions, 0 where invalid.
+
+        `confirm_fill` says where other files agree that zeros are fill.
+        """
+        raw = self._raw(bands, window)
+        valid = self._declared_valid(raw, window)
+        if self.nodata != 0 and not raw[0].all() and (fill := self._fill(window)).any():
+            valid &= ~(fill & confirm_fill(window) if confirm_fill else fill)
+        all_valid = valid.all()
+        values = (raw if all_valid else np.where(valid, raw, 0)).astype(np.float32)
+        for band, plane in zip(bands, values, strict=True):
+            if self.scales[band] != 1:
+                plane *= self.scales[band]
+            if self.offsets[band]:
+                plane += self.offsets[band] if all_valid else self.offsets[band] * valid
+        return Pixels(values, valid)
+
+    def _raw(self, bands: Sequence[int], window: Window) -> Array:
+        indexes, where = [band + 1 for band in bands], gdal_window(window)
+        with self._dataset() as dataset:
+            if len(set(dataset.dtypes)) > 1:  # a VRT stack; rasterio reads one type at a time
+                return np.stack([dataset.read(index, window=where) for index in indexes])
+            return np.asarray(dataset.read(indexes, window=where))
+
+    def _declared_valid(self, raw: Array, window: Window) -> Mask:
+        """Validity by everything that the file states: NaN, nodata, alpha and mask."""
+        valid = np.ones(window.shape, bool)
+        if raw.dtype.kind == "f":
+            valid &= (np.abs(raw) < 1e30).all(axis=0)  # also the untagged −3.4e38 of some tools
+        if self.nodata is not None and (hit := (raw == self.nodata).any(axis=0)).any():
+            # A real pixel can have one band at 0, or at any 8-bit value, so there all must agree.
+            could_be_real = self.nodata == 0 or self.dtype == "uint8"
+            valid &= ~(self._all_bands_equal(self.nodata, window) if could_be_real else hit)
+        if self.has_alpha:
+            valid &= self._raw([len(self.bands)], window)[0] > 0
+        if self.has_mask:
+            with self._dataset() as dataset:
+                valid &= dataset.read_masks(1, window=gdal_window(window)) > 0
+        return valid
+
+    def _all_bands_equal(self, value: float, window: Window) -> Mask:
+        return np.asarray((self._raw(range(len(self.bands)), window) == value).all(axis=0))
+
+    def _fill(self, window: Window) -> Mask:
+        """Untagged zero fill. Beyond the image counts as zero, so a thin frame is found too."""
+        reach = window.grown(FILL_SIDE_PX - 1)
+        inside = reach.overlap(self.grid.window)
+        zero = np.ones(reach.shape, np.uint8)
+        zero[inside.within(reach).slices] = self._all_bands_equal(0, inside)
+        square = np.ones((FILL_SIDE_PX, FILL_SIDE_PX), np.uint8)
+        return np.asarray(
+            cv2.morphologyEx(zero, cv2.MORPH_OPEN, square)[window.within(reach).slices] > 0
+        )
+
+    @contextmanager
+    def _dataset(self) -> Iterator[Any]:
+        with reading(self.path):
+            dataset, lock = _shared_handle(self, os.getpid())
+            with lock:
+                yield dataset
+
+
+@lru_cache(maxsize=64)
+def _shared_handle(file: ImageFile, process: int) -> tuple[Any, threading.Lock]:
+    """One open handle a file and process: after a fork, two would share one file position."""
+    return _open_placed(file.path), threading.Lock()
+
+
+def _open_placed(path: str) -> Any:
+    """Open a raster. One that has only control points is seen through its warp."""
+    dataset = open_raster(path)
+    points, crs = dataset.gcps
+    if not (points and crs) or dataset.crs:
+        return dataset
+    needs_alpha = dataset.nodata is None and ColorInterp.alpha not in dataset.colorinterp
+    return WarpedVRT(dataset, src_crs=crs, add_alpha=needs_alpha, tolerance=1e-6)
+
+
+def _require_measurements(dataset: Any, path: str) -> None:
+    if dataset.count == 0:
+        raise InputError(
+            f"{path} is a container with no bands of its own. Name one of its parts: "
+            f"{', '.join(dataset.subdatasets[:4])}"
+        )
+    if dataset.dtypes[0].startswith("complex"):
+        raise InputError(f"{path} holds complex numbers. Convert them to amplitude first.")
+    if dataset.colorinterp[0] == ColorInterp.palette:
+        raise InputError(
+            f"{path} holds palette indices, not measurements. If it is imagery, expand it with "
+            "`gdal_translate -expand rgb`; if it is labels, name it with --labels."
+        )

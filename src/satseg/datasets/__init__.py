@@ -1,0 +1,1 @@
+"""Scenes with their labels and splits."""

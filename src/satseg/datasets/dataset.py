@@ -1,0 +1,181 @@
+"""Scenes by id, with their labels and their split."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from satseg.core.description import Description, ImageSpec, Layout
+from satseg.core.errors import InputError, listing, require_known
+from satseg.core.geotiff import is_remote
+from satseg.core.rules import Role
+from satseg.core.schema import split_names
+from satseg.datasets.splits import Split, choose_split, hold_out
+from satseg.imagery.files import ImageFile
+from satseg.imagery.finding import ID, without_query
+from satseg.imagery.scene import Scene
+from satseg.vectors.file_labels import FileLabels
+from satseg.vectors.labels import Labels
+
+log = logging.getLogger(__name__)
+
+Selection = str | Sequence[str] | None
+
+
+class Dataset(Mapping[str, Scene]):
+    """`data[id]` is a lazy `Scene`. Make one with `satseg.open_dataset`."""
+
+    default_config = "auto"
+    twins: tuple[tuple[str, str], ...] = ()  # scenes with no CRS that show the same ground
+
+    def __init__(
+        self,
+        description: Description,
+        root: Path,
+        paths: Sequence[Mapping[str, str]],
+        assumed_bands: Sequence[tuple[str, ...] | None] | None = None,
+    ) -> None:
+        """`paths` gives, for each of the description's images, the files that exist by id."""
+        self.description, self.root, self._paths = description, root, paths
+        self._assumed_bands = assumed_bands or [None] * len(paths)
+        self._scenes: dict[str, Scene | None] = dict.fromkeys(sorted(set().union(*paths)))
+
+    def __getitem__(self, scene_id: str) -> Scene:
+        if scene_id not in self:
+            require_known("scene", [scene_id], self)
+        scene = self._scenes[scene_id] = self._scenes[scene_id] or self._open(scene_id)
+        return scene
+
+    def __contains__(self, scene_id: object) -> bool:
+        return scene_id in self._scenes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._scenes)
+
+    def __len__(self) -> int:
+        return len(self._scenes)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.root}: {len(self)} scenes, {listing(self, 3)}>"
+
+    @property
+    def ids(self) -> list[str]:
+        return list(self)
+
+    @cached_property
+    def labels(self) -> Labels:
+        if self.description.labels is None:
+            raise InputError(
+                f"{self.root} has no labels. Give --labels, or a [labels] table in dataset.toml."
+            )
+        return FileLabels(self.description.labels, self)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.labels.classes
+
+    @property
+    def labelled_ids(self) -> list[str]:
+        return sorted(set(self.labels.ids) & set(self))
+
+    @property
+    def test_ids(self) -> list[str]:
+        """The scenes with no labels."""
+        return sorted(set(self) - set(self.labels.ids if self.description.labels else ()))
+
+    @property
+    def input_files(self) -> list[str]:
+        """Every image and label file, which no output may replace."""
+        files = [path for paths in self._paths for path in paths.values()]
+        if labels := self.description.labels:
+            files += {labels.path.replace(ID, scene_id) for scene_id in self}
+            files += map(str, Path(labels.path).glob("*")) if Path(labels.path).is_dir() else []
+        return files
+
+    def split(self, validation: Selection = None, scenes: Selection = None) -> Split:
+        """Training and validation ground, from the labelled ones of `scenes`.
+
+        `validation` lists scenes, or is `none`. By default the description's hold; with none
+        there, a split is chosen that keeps shared and adjoining ground together.
+        """
+        ids = [i for i in self.select(scenes) if i in set(self.labels.ids) and i in self]
+        if not ids:
+            raise InputError(f"none of these scenes of {self.root} is labelled. Check --scenes.")
+        held_out = self.description.validation if validation is None else split_names(validation)
+        if held_out is None:
+            return choose_split(self, self.labels, ids, self.twins)
+        held_out = [] if list(held_out) == ["none"] else list(held_out)
+        require_known("labelled scene", held_out, self.labelled_ids)
+        return hold_out(self, ids, held_out, self.twins)
+
+    def select(self, scenes: Selection, roles: Mapping[str, Role] | None = None) -> list[str]:
+        """Ids from a list, or from `train`, `validation` or `test`. None selects all.
+
+        `roles` say how a model split these scenes, and come before the data's own split.
+        """
+        if scenes is None:
+            return self.ids
+        names = list(dict.fromkeys(split_names(scenes)))
+        if names == ["test"] and "test" not in self:
+            names = self.test_ids
+        elif names in (["train"], ["validation"]) and names[0] not in self:
+            by_role = [scene_id for scene_id, role in (roles or {}).items() if role == names[0]]
+            names = by_role or list(getattr(self.split(), names[0]))
+        else:
+            require_known("scene", names, self._selectable)
+        if not names:
+            raise InputError(f"--scenes {scenes} selects no scene of {self.root}.")
+        return names
+
+    def layout(self, scene: Scene) -> Layout:
+        """How these files are arranged and named, with no trace of where they lie."""
+        specs = [
+            spec for spec, paths in zip(self.description.images, self._paths, strict=True) if paths
+        ]
+        images = tuple(
+            spec.model_copy(
+                update={
+                    "path": self._relative(spec.path),
+                    "bands": f.bands if all(f.bands) else None,
+                }
+            )
+            for spec, f in zip(specs, scene.files, strict=True)
+        )
+        labels = self.description.labels
+        return Layout(
+            images=images,
+            labels_path=labels and self._relative(labels.path),
+            register_bands=self.description.register_bands,
+        )
+
+    @property
+    def _selectable(self) -> Sequence[str]:
+        return self.ids
+
+    def _relative(self, path: str) -> str:
+        if not is_remote(path) and Path(path).is_relative_to(self.root):
+            return Path(path).relative_to(self.root).as_posix()
+        parts = Path(without_query(path)).parts
+        first = next((n for n, part in enumerate(parts) if ID in part), len(parts) - 1)
+        return "/".join(parts[first:])
+
+    def _open(self, scene_id: str) -> Scene:
+        files, absent = [], []
+        entries = zip(self.description.images, self._paths, self._assumed_bands, strict=True)
+        for spec, paths, assumed in entries:
+            own = _at(spec, paths.get(scene_id, spec.path.replace(ID, scene_id)))
+            if scene_id in paths:
+                files.append(ImageFile.open(own, assumed))
+            elif paths:
+                # Names must mean the same in every scene: `red` may not turn into a coarser band
+                # because one file is gone. So a sibling lends its header.
+                sibling = ImageFile.open(_at(spec, next(iter(paths.values()))), assumed)
+                files.append(replace(sibling, spec=own, exists=False))
+            else:
+                absent.append(own.path)
+        return Scene(scene_id, tuple(files), self.description.register_bands, tuple(absent))
+
+
+def _at(spec: ImageSpec, path: str) -> ImageSpec:
+    return spec.model_copy(update={"path": path})

@@ -1,0 +1,95 @@
+"""Writing predictions as a submission."""
+
+import logging
+from collections.abc import Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from satseg.core.atomic import refuse_overwriting
+from satseg.core.errors import InputError, listing
+from satseg.core.progress import progress_bar
+from satseg.core.threads import map_ahead
+from satseg.core.types import PathLike
+from satseg.datasets.dataset import Selection
+from satseg.datasets.dstl import CLASSES, WKT_COLUMNS, DstlDataset
+from satseg.datasets.opening import Data, open_dataset
+from satseg.datasets.tables import write_table
+from satseg.datasets.wkt import EMPTY_WKT, to_wkt
+from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of
+from satseg.vectors.polygonize import PolygonOptions, pixel_polygons
+
+log = logging.getLogger(__name__)
+
+
+def write_submission(
+    predictions: Predictions,
+    data: Data,
+    out: PathLike,
+    *,
+    scenes: Selection = None,
+    allow_missing: bool = False,
+    **options: Any,
+) -> Path:
+    """Write the sample submission's rows, or those of `scenes`, as `.csv`, `.csv.gz` or `.zip`.
+
+    `options` are those of `satseg.polygonize`, in pixels. Classes that were not predicted are
+    written empty; so are scenes, if `allow_missing`.
+    """
+    dataset = open_dataset(data)
+    if not isinstance(dataset, DstlDataset):
+        raise InputError(f"{dataset.root} is not a DSTL folder: it has no grid_sizes.csv.")
+    refuse_overwriting(out, dataset.input_files)
+    settings = PolygonOptions.parse(options, "to-wkt")
+    maps = {found.scene: found for found in open_predictions(predictions)}
+    if scenes is None:
+        rows = dataset.sample_rows
+    else:
+        rows = [
+            (i, name) for i in dataset.select(scenes, roles_of(maps.values())) for name in CLASSES
+        ]
+    _check_scenes(maps, list(dict.fromkeys(scene_id for scene_id, _ in rows)), allow_missing)
+    first = next(iter(maps.values()))
+    names = dataset.labels.match_classes(first.classes, "the predictions")
+    maps = {scene_id: found.renamed(names) for scene_id, found in maps.items()}
+    if empty := [name for name in CLASSES if name not in (settings.classes or names.values())]:
+        log.warning("classes written empty, as they were not predicted: %s", listing(empty))
+
+    def lines(block: tuple[str, list[str]]) -> str:
+        scene_id, classes = block
+        texts = _scene_wkt(maps[scene_id], dataset, settings) if scene_id in maps else {}
+        return "".join(_line(scene_id, name, texts.get(name, EMPTY_WKT)) for name in classes)
+
+    blocks = [(i, [name for _, name in run]) for i, run in groupby(rows, key=lambda row: row[0])]
+    with write_table(Path(out)) as file:
+        file.write(",".join(WKT_COLUMNS) + "\n")
+        file.writelines(
+            progress_bar(iterable=map_ahead(lines, blocks), total=len(blocks), unit="tile")
+        )
+    return Path(out)
+
+
+def _check_scenes(maps: Mapping[str, ClassMap], wanted: list[str], allow_missing: bool) -> None:
+    missing = [scene_id for scene_id in wanted if scene_id not in maps]
+    if missing and not allow_missing:
+        raise InputError(
+            f"{len(missing)} of {len(wanted)} scenes have no prediction: {listing(missing, 8)}. "
+            "Predict them, choose others with --scenes, or write them empty with --allow-missing."
+        )
+    if missing:
+        log.warning("scenes written empty, as they were not predicted: %s", listing(missing, 8))
+    if left_out := [scene_id for scene_id in maps if scene_id not in wanted]:
+        log.warning("predictions left out, as no row asks for them: %s", listing(left_out))
+
+
+def _scene_wkt(found: ClassMap, dataset: DstlDataset, options: PolygonOptions) -> dict[str, str]:
+    transform = dataset.labels.placement(found.scene, found.grid)
+    return {
+        name: to_wkt(shapes, transform) for name, shapes in pixel_polygons(found, options).items()
+    }
+
+
+def _line(scene_id: str, name: str, wkt: str) -> str:
+    # The csv module would scan megabytes of digits to learn that they need quotes.
+    cell = wkt if wkt == EMPTY_WKT else f'"{wkt}"'
+    return f"{scene_id},{CLASSES.index(name) + 1},{cell}\n"

@@ -1,0 +1,162 @@
+"""What `score` is given, in one form: polygons by scene and class, in the labels' coordinates."""
+
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from satseg.core.description import LabelSpec
+from satseg.core.errors import InputError, MissingError, listing
+from satseg.core.features import Features
+from satseg.core.grid import Grid, apply_affine, reproject
+from satseg.core.rules import Role
+from satseg.core.types import Geometries, Mask, PathLike
+from satseg.core.vector_files import VECTOR_SUFFIXES, Contents, read_contents, read_vectors
+from satseg.core.window import Window
+from satseg.datasets.dataset import Dataset
+from satseg.datasets.dstl import DstlDataset, WktTable
+from satseg.datasets.tables import TABLE_SUFFIXES, tables_in
+from satseg.imagery.scene import Scene
+from satseg.vectors.adjoining import mosaics
+from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of, strips
+from satseg.vectors.cracks import Strip
+from satseg.vectors.geometry import dissolve, repair
+from satseg.vectors.polygonize import PolygonOptions, pixel_polygons
+from satseg.vectors.tracer import Tracer
+from satseg.vectors.vector_labels import VectorFile
+
+Result = Predictions | Features
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`polygons` are disjoint within a class. `seen` is a scene's ground that has imagery."""
+
+    roles: Mapping[str, Role]
+    classes: Sequence[str]
+    polygons: Callable[[str], Mapping[str, Geometries]]
+    seen: Callable[[str], Geometries]
+
+
+def open_result(result: Result, data: Dataset, options: PolygonOptions) -> Outcome:
+    if isinstance(result, Features):
+        return _from_vectors(result.to_geodataframe(), result.contents, "the features", data)
+    if isinstance(result, str | Path) and not Path(result).is_dir():
+        path = Path(result)
+        if not path.exists():
+            raise MissingError(
+                f"{path} does not exist. Give a PRED folder, a vector file or a CSV."
+            )
+        if _is_table(path):
+            return _from_submission(path, data)
+        if path.suffix.lower() in VECTOR_SUFFIXES:
+            return _from_vectors(read_vectors(path), read_contents(path), path, data)
+    return _from_rasters(open_predictions(result), data, options)
+
+
+def _is_table(path: Path) -> bool:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return bool(tables_in(archive))
+    return path.suffix.lower() in TABLE_SUFFIXES
+
+
+def _from_submission(path: Path, data: Dataset) -> Outcome:
+    if not isinstance(data, DstlDataset):
+        raise InputError(f"{path} is a submission, so score it against a DSTL folder.")
+    table = WktTable(path)
+    roles: dict[str, Role] = dict.fromkeys(table.rows, "new")
+    return Outcome(roles, data.classes, table.polygons, lambda i: _with_imagery(data[i]))
+
+
+def _from_rasters(maps: Sequence[ClassMap], data: Dataset, options: PolygonOptions) -> Outcome:
+    names = data.labels.match_classes(maps[0].classes, "the predictions")
+    by_scene = {found.scene: found.renamed(names) for found in maps}
+
+    def placed(polygons: Geometries, found: ClassMap) -> Geometries:
+        if data.labels.scores_nodata:  # then no image is needed
+            return np.asarray(
+                apply_affine(polygons, data.labels.placement(found.scene, found.grid))
+            )
+        scene = data[found.scene].grid
+        grid = (
+            found.grid
+            if found.grid.is_placed and scene.is_placed
+            else scene.stretched(found.grid.shape)
+        )
+        return repair(reproject(apply_affine(polygons, grid.transform), grid.crs, scene.crs))[0]
+
+    def polygons(scene_id: str) -> dict[str, Geometries]:
+        found = by_scene[scene_id]
+        traced = pixel_polygons(found, options)
+        return {name: placed(dissolve(shapes), found) for name, shapes in traced.items()}
+
+    def seen(scene_id: str) -> Geometries:
+        found = by_scene[scene_id]
+        # Another tool's nodata may be ground that it merely gave up on.
+        if found.provenance is None:
+            return _with_imagery(data[scene_id])
+        return placed(_outline(found.grid, lambda window: found.read(window).valid), found)
+
+    return Outcome(roles_of(maps), list(names.values()), polygons, seen)
+
+
+def _from_vectors(
+    table: Any, contents: Contents | None, origin: PathLike, data: Dataset
+) -> Outcome:
+    file = VectorFile(str(origin), _class_source(table, origin, data), table)
+    listed = (
+        contents.scenes if contents else dict.fromkeys(file.scene_ids or data.labelled_ids, "new")
+    )
+    roles: dict[str, Any] = dict(listed)
+    names = data.labels.match_classes(contents.classes if contents else sorted(file.values), origin)
+    ids = [scene_id for scene_id in roles if scene_id in data]
+    # An object that crosses into an adjoining scene is listed under only one of the two.
+    same_map = {
+        ids[index]: [ids[other] for other in group] + sorted(roles.keys() - data.keys())
+        for group in mosaics([data[scene_id].grid for scene_id in ids])
+        for index in group
+    }
+
+    def polygons(scene_id: str) -> dict[str, Geometries]:
+        scene = data[scene_id]
+        by_value = file.on(scene, same_map[scene_id] if scene.grid.crs else ())
+        to_labels = data.labels.placement(scene_id, scene.grid) @ ~scene.grid.transform
+        moved = not to_labels.almost_equals(to_labels.identity(), 1e-6)
+        return {
+            names[value]: repair(apply_affine(shapes, to_labels))[0] if moved else shapes
+            for value, shapes in by_value.items()
+            if value in names
+        }
+
+    return Outcome(roles, list(names.values()), polygons, lambda i: _with_imagery(data[i]))
+
+
+def _class_source(table: Any, origin: PathLike, data: Dataset) -> LabelSpec:
+    """Classes are in a `class` column, in the labels' own field, or there is only one."""
+    spec = data.description.labels or LabelSpec(path="")
+    field = next((name for name in ("class", spec.class_field) if name in table), None)
+    if field is None and len(data.classes) > 1 and len(table):
+        raise InputError(f"{origin} needs a `class` column that holds {listing(data.classes)}.")
+    source = {
+        "class_field": field,
+        "class_name": None if field else data.classes[0],
+        "classes": None,
+    }
+    return spec.model_copy(update=source)
+
+
+def _with_imagery(scene: Scene) -> Geometries:
+    outline = _outline(scene.grid, lambda window: scene.validity(scene.present_bands, window))
+    return repair(apply_affine(outline, scene.grid.transform))[0]
+
+
+def _outline(grid: Grid, mask_of: Callable[[Window], Mask]) -> Geometries:
+    tracer, parts = Tracer(grid.shape), []
+    for window in strips(grid):
+        mask = mask_of(window.grown(1).overlap(grid.window))
+        parts.append(tracer.add(Strip(mask, mask, None, None, window.top, window.bottom)).polygons)
+    return np.concatenate(parts)

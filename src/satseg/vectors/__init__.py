@@ -1,0 +1,1 @@
+"""From polygons to pixels and back."""

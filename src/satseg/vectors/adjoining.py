@@ -1,0 +1,52 @@
+"""Which scenes form one map, so that objects on their borders can be joined."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import shapely
+from affine import Affine
+
+from satseg.core.arrays import components, groups
+from satseg.core.grid import Grid
+from satseg.core.types import Geometries
+from satseg.vectors.geometry import as_array
+
+TOUCH_PX = 0.01
+_SAME_GROUND = 0.8  # of the larger footprint: such scenes are dates or versions, not tiles
+
+
+def mosaics(grids: Sequence[Grid]) -> list[list[int]]:
+    """Groups of scenes in one CRS that touch or overlap. Other dates of a tile stay apart."""
+    found = [[index] for index, grid in enumerate(grids) if grid.crs is None]
+    for crs in dict.fromkeys(grid.crs for grid in grids if grid.crs is not None):
+        members = np.flatnonzero([grid.crs == crs for grid in grids])
+        found += [members[group].tolist() for group in _connected([grids[i] for i in members])]
+    return sorted(found)
+
+
+def _connected(grids: Sequence[Grid]) -> list[np.ndarray]:
+    outlines = as_array(*(grid.footprint for grid in grids))
+    reach = TOUCH_PX * abs(grids[0].transform.determinant) ** 0.5
+    first, second = shapely.STRtree(outlines).query(outlines, "dwithin", reach)
+    shared, areas = (
+        shapely.area(shapely.intersection(outlines[first], outlines[second])),
+        shapely.area(outlines),
+    )
+    repeats = (shared > _SAME_GROUND * np.maximum(areas[first], areas[second])) & (second < first)
+    layer = np.bincount(first[repeats], minlength=len(grids))
+    joined = (layer[first] == layer[second]) & ~repeats
+    return groups(components(len(grids), first[joined], second[joined]))
+
+
+def into_frame(grid: Grid, frame: Grid) -> Affine:
+    """From a scene's pixels to the frame's. Tiles of one grid land on whole pixels exactly."""
+    exact = np.array((~frame.transform @ grid.transform)[:6])
+    slack = TOUCH_PX / np.array([grid.shape[1], grid.shape[0], 1] * 2)
+    return Affine(*np.where(np.abs(exact - exact.round()) < slack, exact.round(), exact))
+
+
+def neighbour_outlines(grids: Sequence[Grid]) -> list[Geometries]:
+    """For each scene, the footprints of those that it meets, in the first scene's pixels."""
+    outlines = as_array(*(Grid(g.shape, into_frame(g, grids[0])).footprint for g in grids))
+    first, second = shapely.STRtree(outlines).query(outlines, "dwithin", TOUCH_PX)
+    return [outlines[second[group][second[group] != first[group]]] for group in groups(first)]

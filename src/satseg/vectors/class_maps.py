@@ -1,0 +1,191 @@
+"""Predictions as the polygonizer sees them: satseg's own, or the rasters of other tools."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from rasterio.enums import MaskFlags
+
+from satseg.core.errors import InputError, MissingError, listing
+from satseg.core.geotiff import gdal_window, grid_of, open_raster, reading
+from satseg.core.grid import Grid
+from satseg.core.raster import DECODING_TAG, PROVENANCE_TAG, Raster
+from satseg.core.rules import Decoding, Provenance, Role
+from satseg.core.types import Array, PathLike, Pixels
+from satseg.core.window import Window
+from satseg.imagery.finding import file_id, rasters_in
+
+log = logging.getLogger(__name__)
+
+MOST_CLASSES = 100
+STRIP_PX = 4_000_000
+_STRIP_ROWS_MULTIPLE = 128
+_PROBABILITY_SLACK = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class ClassMap:
+    """One scene's prediction: `read` gives a band a class, in which `certain` stands for 1."""
+
+    scene: str
+    grid: Grid
+    classes: tuple[str, ...]
+    read: Callable[[Window], Pixels]
+    kind: Literal["probabilities", "masks", "class raster"]
+    certain: float = 1
+    decoding: Decoding = field(default_factory=Decoding)
+    provenance: Provenance | None = None  # None for the rasters of other tools
+    path: str | None = None
+
+    def renamed(self, names: Mapping[str, str]) -> "ClassMap":
+        return replace(self, classes=tuple(names.get(name, name) for name in self.classes))
+
+
+Predictions = PathLike | Raster | ClassMap | Sequence[Raster | ClassMap]
+
+
+def roles_of(maps: Iterable[ClassMap]) -> dict[str, Role]:
+    """What each scene was to the model that predicted it."""
+    return {found.scene: (found.provenance or Provenance()).role for found in maps}
+
+
+def strips(grid: Grid, rows: int | None = None) -> Iterator[Window]:
+    """Full-width windows of a few million pixels, from top to bottom."""
+    multiples = max(STRIP_PX // grid.shape[1] // _STRIP_ROWS_MULTIPLE, 1)
+    return grid.window.blocks(rows or multiples * _STRIP_ROWS_MULTIPLE, grid.shape[1])
+
+
+def open_predictions(source: Predictions) -> list[ClassMap]:
+    """The scenes of a PRED folder, of one raster file, or of `Raster`s."""
+    if isinstance(source, str | os.PathLike):
+        return _open_files(source)
+    items = [source] if isinstance(source, Raster | ClassMap) else list(source)
+    if not items or not all(isinstance(item, Raster | ClassMap) for item in items):
+        raise InputError("give a PRED folder, a raster file, or the Rasters of Model.predict.")
+    return [item if isinstance(item, ClassMap) else _from_raster(item) for item in items]
+
+
+def _from_raster(raster: Raster) -> ClassMap:
+    def read(window: Window) -> Pixels:
+        values, valid = raster.array[window.slices], raster.valid[window.slices]
+        return _checked(values, valid, 1, f"raster {raster.scene}".strip())
+
+    kind: Any = "masks" if raster.array.dtype == bool else "probabilities"
+    decoding = raster.decoding or Decoding()
+    return ClassMap(
+        raster.scene, raster.grid, raster.bands, read, kind, 1, decoding, raster.provenance
+    )
+
+
+def _open_files(source: PathLike) -> list[ClassMap]:
+    paths = rasters_in(Path(source)) if Path(source).is_dir() else {file_id(str(source)): source}
+    if not paths:
+        raise MissingError(f"{source} holds no rasters. Give the --out folder of satseg predict.")
+    maps = [_open_file(scene, str(path)) for scene, path in paths.items()]
+    maps = _interpret_integers(maps)
+    if odd := next((m for m in maps if set(m.classes) != set(maps[0].classes)), None):
+        raise InputError(
+            f"{maps[0].path} has the classes {listing(maps[0].classes)}, but {odd.path} has "
+            f"{listing(odd.classes)}. Keep each model's predictions in a folder of their own."
+        )
+    if len({m.provenance and m.provenance.model for m in maps}) > 1:
+        log.warning("the predictions in %s come from more than one model", source)
+    return maps
+
+
+def _open_file(scene: str, path: str) -> ClassMap:
+    with reading(path), open_raster(path) as file:
+        tags, grid, scale = file.tags(), grid_of(file), file.scales[0]
+        names = tuple(text or f"b{n}" for n, text in enumerate(file.descriptions, 1))
+        is_integer = np.dtype(file.dtypes[0]).kind != "f" and scale == 1
+        if len(set(file.scales)) > 1 or any(file.offsets) or len(set(names)) < len(names):
+            raise InputError(
+                f"{path} is no prediction: its bands need distinct names, one scale and no offset."
+            )
+    certain = round(1 / scale, 6)
+    kind: Any = "masks" if is_integer else "probabilities"
+    found = ClassMap(
+        scene, grid, names, partial(_read_file, path, certain), kind, certain, path=path
+    )
+    if DECODING_TAG not in tags:
+        return found
+    decoding = Decoding.parse_json(tags[DECODING_TAG], path)
+    provenance = Provenance.parse_json(tags.get(PROVENANCE_TAG, "{}"), path)
+    return replace(found, decoding=decoding, provenance=provenance)
+
+
+def read_with_validity(file: Any, window: Window) -> Pixels:
+    """Raw values. A nodata value of 0 is ignored: in classes and masks it is the background."""
+    values = file.read(window=gdal_window(window))
+    valid = np.ones(window.shape, bool)
+    if MaskFlags.per_dataset in file.mask_flag_enums[0]:
+        valid = file.read_masks(1, window=gdal_window(window)) > 0
+    elif file.nodata:
+        valid = (values != file.nodata).any(axis=0)
+    return Pixels(values, valid)
+
+
+def _read_file(path: str, certain: float, window: Window) -> Pixels:
+    # Opened for each strip, which frees GDAL's cached blocks and lets the file be replaced.
+    with reading(path), open_raster(path, num_threads="all_cpus") as file:
+        values, valid = read_with_validity(file, window)
+    is_probability = values.dtype.kind == "f" or certain not in (1, 255)
+    return _checked(values, valid, certain, path) if is_probability else Pixels(values, valid)
+
+
+def _checked(values: Array, valid: Array, certain: float, origin: str) -> Pixels:
+    """Probabilities must lie in 0..1. NaN is nodata."""
+    if values.dtype == bool:
+        return Pixels(values, valid)
+    if not valid.all():
+        values = np.where(valid, values, 0)
+    low, high = values.min(), values.max()
+    if np.isnan(low):
+        known = ~np.isnan(values).any(axis=0)
+        return _checked(values, valid & known, certain, origin)
+    if low < -_PROBABILITY_SLACK * certain or high > (1 + _PROBABILITY_SLACK) * certain:
+        raise InputError(
+            f"{origin} holds values from {low / certain:.4g} to {high / certain:.4g}, so they are "
+            "not probabilities. Scale them to 0..1, or store masks and classes as integers."
+        )
+    return Pixels(values, valid)
+
+
+def _interpret_integers(maps: list[ClassMap]) -> list[ClassMap]:
+    """Tell other tools' masks from class rasters, by the values in all their scenes together."""
+    foreign = [m for m in maps if m.provenance is None and m.kind == "masks"]
+    by_band: dict[str, set[int]] = {}
+    for found in foreign:
+        for window in strips(found.grid):
+            values, valid = found.read(window)
+            for name, band in zip(found.classes, values, strict=True):
+                seen = by_band.setdefault(name, set())
+                seen.update(distinct(band[valid & (band != 0)]).tolist())
+                if len(seen) > (MOST_CLASSES if len(values) == 1 else 1):
+                    raise InputError(
+                        f"{found.path}: band {name} holds {len(seen)} different integers, so it is "
+                        "neither a mask nor a one-band class raster. If these are probabilities, "
+                        "store them as floats or give the file a scale such as 1/255."
+                    )
+    codes = sorted(set().union(*by_band.values())) if len(by_band) == 1 else []
+    return [_split_classes(m, codes) if m in foreign and len(codes) > 1 else m for m in maps]
+
+
+def _split_classes(found: ClassMap, codes: Sequence[int]) -> ClassMap:
+    def read(window: Window) -> Pixels:
+        values, valid = found.read(window)
+        return Pixels(values == np.array(codes, values.dtype)[:, None, None], valid)
+
+    names, decoding = tuple(map(str, codes)), Decoding(exclusive=True)
+    return replace(found, classes=names, read=read, kind="class raster", decoding=decoding)
+
+
+def distinct(values: Array) -> Array:
+    """`numpy.unique`, quick on the long runs that class rasters have."""
+    flat = values.ravel()
+    return np.unique(np.concatenate([flat[:1], flat[1:][flat[1:] != flat[:-1]]]))

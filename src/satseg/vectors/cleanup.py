@@ -1,0 +1,158 @@
+"""The geometry rules: closing gaps, filling holes, area limits, clearing and simplifying."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from satseg.core.errors import InputError
+from satseg.core.grid import Grid, apply_affine, ground_areas
+from satseg.core.rules import Rule
+from satseg.core.types import Array, Geometries
+from satseg.vectors.geometry import as_array, repair, subtract
+from satseg.vectors.shapes import Shapes
+
+_AREA_TOLERANCE = 1e-9  # an object of exactly the minimum area stays, whatever the rounding
+
+
+class Measure(NamedTuple):
+    """A length or an area, in pixels or else in ground units (metres, where there is a CRS)."""
+
+    value: float
+    in_px: bool
+
+
+@dataclass(frozen=True)
+class Cleanup:
+    """The rules of one class, for polygons in the pixel coordinates of `frame`."""
+
+    frame: Grid
+    close_gaps: Measure | None = None
+    fill_holes: Measure | None = None
+    min_area: Measure | None = None
+    max_area: Measure | None = None
+    clears: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, rule: Rule, frame: Grid) -> "Cleanup":
+        def measure(key: str, metric_unit: str) -> Measure | None:
+            if (metres := getattr(rule, f"{key}_{metric_unit}")) is None:
+                px = getattr(rule, f"{key}_px")
+                return None if px is None else Measure(px, in_px=True)
+            if frame.crs is None:
+                raise InputError(
+                    f"rules.{name}.{key}_{metric_unit} is in metres, but the scene has no CRS. "
+                    f"Use {key}_px."
+                )
+            return Measure(metres, in_px=False)
+
+        areas = (measure(key, "m2") for key in ("fill_holes", "min_area", "max_area"))
+        return cls(frame, measure("close_gaps", "m"), *areas, rule.clears)
+
+    def overridden(self, **ground_measures: float | None) -> "Cleanup":
+        given = {key: value for key, value in ground_measures.items() if value is not None}
+        changes = {key: Measure(value, in_px=False) for key, value in given.items()}
+        return replace(self, **changes)  # type: ignore[arg-type]
+
+    @property
+    def needs_neighbours(self) -> bool:
+        """Whether an object's fate depends on other objects, so that all must be held."""
+        return bool(self.clears) or any(m and m.value for m in (self.close_gaps, self.fill_holes))
+
+    def closed(self, shapes: Shapes) -> Shapes:
+        """Bridge gaps narrower than `close_gaps`. Mitred joins leave corners as they were."""
+        if not (self.close_gaps and self.close_gaps.value and len(shapes)):
+            return shapes
+        radius = self.close_gaps.value / (1 if self.close_gaps.in_px else self.frame.pixel_size) / 2
+        grown = shapes.redrawn(shapely.buffer(shapes.polygons, radius, join_style="mitre")).merged()
+        shrunk = grown.redrawn(shapely.buffer(grown.polygons, -radius, join_style="mitre"))
+        return Shapes.joined([shapes, shrunk]).merged()
+
+    def small_holes(self, shapes: Shapes) -> tuple[Geometries, Geometries]:
+        """The polygons without their small holes, and those holes."""
+        if not (self.fill_holes and len(shapes)):
+            return shapes.polygons, as_array()
+        rings, owners = shapely.get_rings(shapes.polygons, return_index=True)
+        is_hole = np.diff(owners, prepend=-1) == 0
+        discs = shapely.polygons(rings)
+        small = is_hole & (self._areas(discs, self.fill_holes) < self.fill_holes.value)
+        return shapely.polygons(rings[~small], indices=owners[~small]), discs[small]
+
+    def sized(self, shapes: Shapes, *, upper: bool = True) -> Shapes:
+        if self.min_area:
+            areas = self._areas(shapes.polygons, self.min_area)
+            shapes = shapes[areas >= self.min_area.value * (1 - _AREA_TOLERANCE)]
+        if self.max_area and upper:
+            areas = self._areas(shapes.polygons, self.max_area)
+            shapes = shapes[areas < self.max_area.value * (1 - _AREA_TOLERANCE)]
+        return shapes
+
+    def _areas(self, polygons: Geometries, like: Measure) -> Array:
+        if like.in_px:
+            return np.asarray(shapely.area(polygons))
+        return ground_areas(apply_affine(polygons, self.frame.transform), self.frame.crs)
+
+
+def apply_rules(
+    by_class: Mapping[str, Shapes], cleanups: Mapping[str, Cleanup], *, exclusive: bool
+) -> dict[str, Shapes]:
+    """Close, fill and size each class; then let classes clear others, in class order."""
+    result = dict(by_class)
+
+    def cut(name: str, cutters: Geometries) -> None:
+        if len(cutters):
+            result[name] = result[name].redrawn(*subtract(result[name].polygons, cutters))
+
+    for name, cleanup in cleanups.items():
+        rivals = [other for other in result if other != name] if exclusive else []
+        if cleanup.close_gaps:
+            result[name] = cleanup.closed(result[name])
+            for rival in rivals:  # a bridge takes only ground that no class has
+                cut(name, result[rival].polygons)
+        filled, holes = cleanup.small_holes(result[name])
+        if len(holes):
+            result[name] = result[name].redrawn(filled).merged()  # islands join their host
+            for rival in rivals:
+                cut(rival, holes)
+    result = {name: cleanups[name].sized(shapes) for name, shapes in result.items()}
+    for name, cleanup in cleanups.items():
+        for cleared in (other for other in cleanup.clears if other in result):
+            cut(cleared, result[name].polygons)
+            result[cleared] = cleanups[cleared].sized(result[cleared], upper=False)
+    return result
+
+
+def simplify_each(shapes: Shapes, tolerance_px: float) -> Shapes:
+    """Douglas-Peucker on each ring; only polygons that it breaks take the slow, safe way."""
+    if tolerance_px == 0 or len(shapes) == 0:
+        return shapes
+    _, points, (ring_starts, polygon_starts) = shapely.to_ragged_array(shapes.polygons)
+    lines = shapely.from_ragged_array(shapely.GeometryType.LINESTRING, points, (ring_starts,))
+    thinned = shapely.simplify(lines, tolerance_px, preserve_topology=False)
+    collapsed = shapely.get_num_coordinates(thinned) < 4
+    thinned[collapsed] = lines[collapsed]
+    _, points, (ring_starts,) = shapely.to_ragged_array(thinned)
+    layout = ring_starts, polygon_starts
+    polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, layout)
+    broken = ~shapely.is_valid(polygons)
+    if not broken.any():
+        return replace(shapes, polygons=polygons)
+    polygons[broken] = shapely.simplify(shapes.polygons[broken], tolerance_px)
+    mended, origins, _ = repair(polygons[broken])
+    return Shapes.joined(
+        [replace(shapes, polygons=polygons)[~broken], shapes[broken].redrawn(mended, origins)]
+    )
+
+
+def simplify_together(parts: Sequence[Shapes], tolerance_px: float) -> list[Shapes]:
+    """Simplify classes that tile the ground, so that shared borders stay shared."""
+    whole = Shapes.joined(parts)
+    if tolerance_px == 0 or len(whole) == 0:
+        return list(parts)
+    # Neighbours must have the same vertices along a border, so each pixel corner becomes one.
+    matched = shapely.set_precision(shapely.segmentize(whole.polygons, 1), 1e-6, mode="pointwise")
+    simplified = shapely.coverage_simplify(matched, tolerance_px)
+    pieces = np.split(simplified, np.cumsum([len(part) for part in parts])[:-1])
+    return [part.redrawn(*repair(piece)[:2]) for part, piece in zip(parts, pieces, strict=True)]

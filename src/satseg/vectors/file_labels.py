@@ -1,0 +1,177 @@
+"""The labels that a `[labels]` table describes: which file serves which scene, and its classes."""
+
+import logging
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from satseg.core.description import LabelSpec
+from satseg.core.errors import InputError, MissingError, listing
+from satseg.core.geotiff import is_remote
+from satseg.core.types import Geometries
+from satseg.core.vector_files import VECTOR_SUFFIXES
+from satseg.imagery.finding import ID, RASTER_SUFFIXES, files_in, matching, without_query
+from satseg.imagery.scene import Scene
+from satseg.vectors.class_maps import MOST_CLASSES
+from satseg.vectors.geometry import as_array, dissolve, subtract
+from satseg.vectors.labels import Labels, Truth
+from satseg.vectors.raster_labels import BACKGROUND_VALUES, RasterFile
+from satseg.vectors.vector_labels import VectorFile, value_text
+
+log = logging.getLogger(__name__)
+
+
+def label_files(path: str) -> dict[str, Path] | None:
+    """The files of a pattern or folder by id, or None where one file serves all scenes."""
+    if ID in path:
+        return {} if is_remote(path) else matching(path)
+    if Path(path).is_dir() and not path.endswith(".gdb"):
+        suffixes = tuple(s for s in VECTOR_SUFFIXES if s != ".json")
+        folder = Path(path)
+        return files_in(folder, suffixes) or files_in(folder, (*RASTER_SUFFIXES, ".json"))
+    return None
+
+
+class FileLabels(Labels):
+    """Vector files or class rasters: one for all scenes, or one a scene."""
+
+    def __init__(self, spec: LabelSpec, scenes: Mapping[str, Scene]) -> None:
+        self.spec, self._scenes = spec, scenes
+        self._files: dict[str, VectorFile | RasterFile] = {}
+        self._truths: dict[str, Truth] = {}
+
+    @cached_property
+    def exclusive(self) -> bool:  # type: ignore[override]
+        return self._is_raster if self.spec.exclusive is None else self.spec.exclusive
+
+    @cached_property
+    def ids(self) -> tuple[str, ...]:
+        shared = len(set(self._paths.values())) == 1 and label_files(self.spec.path) is None
+        if shared:
+            self._require_scene_column()
+        reached = [
+            i for i, path in self._paths.items() if self._file(path).reaches(self._scenes[i])
+        ]
+        for scene_id in (i for i in self._paths if not (reached and shared) and i not in reached):
+            raise self._file(self._paths[scene_id]).no_overlap(self._scenes[scene_id])
+        if self._aoi is not None:
+            checked = [i for i in reached if self._aoi.on(self._scenes[i])]
+            if not checked:
+                raise InputError(f"the area of interest {self.spec.aoi} meets no labelled scene.")
+            reached = checked
+        return tuple(reached)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self._values_by_class)
+
+    @property
+    def codes(self) -> dict[str, str]:
+        return {
+            min(values): name for name, values in self._values_by_class.items() if len(values) == 1
+        }
+
+    def truth(self, scene_id: str) -> Truth:
+        if scene_id not in self.ids:
+            raise InputError(f"scene {scene_id} has no labels in {self.spec.path}.")
+        if scene_id not in self._truths:
+            self._truths[scene_id] = self._read_truth(self._scenes[scene_id])
+        return self._truths[scene_id]
+
+    def _read_truth(self, scene: Scene) -> Truth:
+        by_value = self._file(self._paths[scene.id]).on(scene)
+
+        def ground(values: set[str]) -> Geometries:
+            parts = [by_value[value] for value in sorted(values & by_value.keys())]
+            return parts[0] if len(parts) == 1 else dissolve(np.concatenate([as_array(), *parts]))
+
+        shapes = {name: ground(values) for name, values in self._values_by_class.items()}
+        left_out = {"", *map(self._text, self.spec.ignore)}
+        known = None
+        if self.spec.sparse:
+            background = set(BACKGROUND_VALUES if self._is_raster else ())
+            background -= set().union(*self._values_by_class.values())
+            known = ground(by_value.keys() - left_out - background)
+        elif self._is_raster:
+            known = self._file(self._paths[scene.id]).extent_on(scene)  # type: ignore[union-attr]
+        if len(holes := ground(left_out)):
+            known = subtract(as_array(scene.grid.footprint) if known is None else known, holes)[0]
+        aoi = None if self._aoi is None else next(iter(self._aoi.on(scene).values()))
+        return Truth(shapes, known).within(aoi)
+
+    @cached_property
+    def _paths(self) -> dict[str, str]:
+        """Each scene's label file. Scenes with none are unlabelled."""
+        path, files = self.spec.path, label_files(self.spec.path)
+        if files is None or is_remote(path):
+            return {scene_id: path.replace(ID, scene_id) for scene_id in self._scenes}
+        paths = {scene_id: str(files[scene_id]) for scene_id in self._scenes if scene_id in files}
+        if not paths:
+            raise MissingError(
+                f"no label file fits {path} for the scenes {listing(self._scenes, 3)}. Check the "
+                f"path; {ID} stands for the part of the name that image and labels share."
+            )
+        return paths
+
+    @cached_property
+    def _is_raster(self) -> bool:
+        name = without_query(next(iter(self._paths.values())))
+        return Path(name).suffix.lower() in RASTER_SUFFIXES
+
+    @cached_property
+    def _aoi(self) -> VectorFile | None:
+        return VectorFile(self.spec.aoi, LabelSpec(path=self.spec.aoi)) if self.spec.aoi else None
+
+    def _file(self, path: str) -> VectorFile | RasterFile:
+        if path not in self._files:
+            self._files[path] = (RasterFile if self._is_raster else VectorFile)(path, self.spec)
+        return self._files[path]
+
+    def _text(self, value: object) -> str:
+        return value_text(value).lower() if self._is_raster else value_text(value)
+
+    def _require_scene_column(self) -> None:
+        file = self._file(next(iter(self._paths.values())))
+        unplaced = [i for i, scene in self._scenes.items() if not scene.grid.is_placed]
+        if len(unplaced) > 1 and file.scene_ids is None and not file.is_empty:
+            raise InputError(
+                f"the scenes have no georeferencing, so {file.path} cannot say which it labels. "
+                f"Give it a `scene` column, or use one file a scene with an {ID} pattern."
+            )
+
+    @cached_property
+    def _values_by_class(self) -> dict[str, set[str]]:
+        if self.spec.classes:
+            return {name: set(map(self._text, vs)) for name, vs in self.spec.classes.items()}
+        if self.spec.class_name and not self._is_raster:
+            return {self.spec.class_name: {self.spec.class_name}}
+        values = set().union(*(self._file(path).values for path in set(self._paths.values())))
+        values -= {*map(self._text, self.spec.ignore), *(BACKGROUND_VALUES * self._is_raster)}
+        if self.spec.class_name:
+            return {self.spec.class_name: values}
+        _check_class_names(values, self.spec)
+        return {value: {value} for value in sorted(values, key=_natural_order)}
+
+
+def _natural_order(name: str) -> list[int | str]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def _check_class_names(names: set[str], spec: LabelSpec) -> None:
+    if not names:
+        raise InputError(f"{spec.path} holds no labels of any class. Check the file.")
+    if len(names) > MOST_CLASSES:
+        raise InputError(
+            f"{spec.path} has {len(names)} different values ({listing(sorted(names), 4)}), and at "
+            f"most {MOST_CLASSES} can be classes. Check class_field, or group them under "
+            "[labels.classes]."
+        )
+    folded = [name.casefold() for name in names]
+    if twins := sorted(name for name in names if folded.count(name.casefold()) > 1):
+        raise InputError(
+            f"{spec.path} has classes that differ only in case: {listing(twins)}. Correct them, "
+            "or say which are one class under [labels.classes]."
+        )

@@ -1,0 +1,122 @@
+"""Labels of every kind take one form: polygons by class, and the ground that is labelled."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from affine import Affine
+
+from satseg.core.errors import InputError, listing
+from satseg.core.grid import Grid
+from satseg.core.types import Geometries
+from satseg.imagery.scene import Scene
+from satseg.vectors.geometry import as_array, dissolve, intersect, polygon_parts, repair
+from satseg.vectors.rasterize import Coverage
+
+log = logging.getLogger(__name__)
+
+LARGEST_COORDINATE = 1e15  # beyond this, products of coordinates lose all meaning
+
+
+@dataclass(frozen=True)
+class Truth:
+    """One scene's labels. Within a class, and within `known`, polygons do not overlap."""
+
+    shapes: Mapping[str, Geometries]
+    known: Geometries | None = None  # None: all of the scene
+
+    def of(self, name: str) -> Geometries:
+        return self.shapes.get(name, as_array())
+
+    def within(self, region: Geometries | None) -> "Truth":
+        """The same labels, known only inside `region`."""
+        if region is None:
+            return self
+        return Truth(self.shapes, region if self.known is None else intersect(self.known, region))
+
+
+class Labels(ABC):
+    """A data set's labels. Each file is parsed once."""
+
+    exclusive = False
+    scores_nodata = False  # a competition counts all ground, whatever the imagery shows there
+
+    @property
+    @abstractmethod
+    def classes(self) -> tuple[str, ...]: ...
+
+    @property
+    @abstractmethod
+    def ids(self) -> tuple[str, ...]:
+        """The scenes that are labelled."""
+
+    @abstractmethod
+    def truth(self, scene_id: str) -> Truth:
+        """A labelled scene's truth, in the coordinates of `placement`."""
+
+    @property
+    def codes(self) -> dict[str, str]:
+        """The class that a number stands for in the class rasters of other tools."""
+        return {}
+
+    def match_classes(self, predicted: Sequence[str], origin: object) -> dict[str, str]:
+        """Our name for each predicted class that has one."""
+        return match_classes(predicted, self.classes, self.codes, origin)
+
+    def placement(self, scene_id: str, grid: Grid) -> Affine:
+        """From the pixels of a grid over the scene to the coordinates of its labels."""
+        return grid.transform
+
+    def label_grid(self, scene: Scene) -> Grid:
+        return Grid(scene.grid.shape, self.placement(scene.id, scene.grid), scene.grid.crs)
+
+    def coverage(self, scene: Scene) -> np.ndarray:
+        """The fraction of each pixel that each class covers, as (class, row, column)."""
+        truth, grid = self.truth(scene.id), self.label_grid(scene)
+        return np.stack([Coverage.of(truth.of(c), grid).read(grid.window) for c in self.classes])
+
+
+def match_classes(
+    predicted: Sequence[str], classes: Sequence[str], codes: Mapping[str, str], origin: object
+) -> dict[str, str]:
+    """Match by name or code. Unnamed bands match by position, if there is one for each class."""
+    if list(predicted) == [f"b{n}" for n in range(1, len(classes) + 1)]:
+        return dict(zip(predicted, classes, strict=True))
+    names = {name: name if name in classes else codes.get(name) for name in predicted}
+    matched = {name: ours for name, ours in names.items() if ours}
+    if predicted and not matched:
+        raise InputError(
+            f"{origin} has the classes {listing(predicted)}, and the data have {listing(classes)}. "
+            "Give them the same names; a raster's are its band descriptions."
+        )
+    if others := [name for name in predicted if name not in matched]:
+        log.warning("left out of %s, as no class of the data: %s", origin, listing(others))
+    return matched
+
+
+def clean_polygons(geometries: Geometries) -> tuple[Geometries, int]:
+    """The ground that some shapes cover, as valid disjoint polygons, and the count of repairs."""
+    polygons, _, repaired = repair(polygon_parts(geometries)[0])
+    return dissolve(polygons), repaired
+
+
+def report_repairs(count: int, origin: object) -> None:
+    if count:
+        log.warning("%s: repaired %d invalid shape%s", origin, count, "s" * (count > 1))
+
+
+def require_finite(geometries: Geometries, origin: object) -> None:
+    if not (np.abs(shapely.get_coordinates(geometries)) < LARGEST_COORDINATE).all():
+        raise InputError(f"{origin} has a coordinate that is NaN or far too large. Correct it.")
+
+
+def no_overlap(origin: object, bounds: object, scene: Scene) -> InputError:
+    extent = ", ".join(f"{value:.8g}" for value in np.asarray(bounds))
+    own = ", ".join(f"{value:.8g}" for value in scene.grid.footprint.bounds)
+    return InputError(
+        f"{origin} lies at ({extent}) and scene {scene.id} at ({own}), with no overlap. Check that "
+        "they belong together and that each states the right CRS."
+    )

@@ -1,0 +1,189 @@
+"""One vector file of labels, placed on scenes."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from affine import Affine
+from rasterio.crs import CRS
+
+from satseg.core.description import LabelSpec
+from satseg.core.errors import InputError, listing, unknown
+from satseg.core.grid import Grid, apply_affine, earthly, reproject, reproject_outline
+from satseg.core.types import Array, Geometries
+from satseg.core.vector_files import read_vectors
+from satseg.imagery.scene import Scene
+from satseg.vectors.geometry import as_array, dissolve, repair, single_parts
+from satseg.vectors.labels import no_overlap, report_repairs, require_finite
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_CLASS = "foreground"
+_NO_CLASS = ""
+
+
+class VectorFile:
+    """Polygons and lines with a value each. The empty value marks a feature with no class."""
+
+    def __init__(self, path: str, spec: LabelSpec, table: Any = None) -> None:
+        self.path, self._spec = path, spec
+        table = read_vectors(path, spec.layer) if table is None else table
+        features = table.geometry.to_numpy()
+        require_finite(features, path)
+        parts, rows = single_parts(features)
+        self._check_kinds(parts, rows)
+        areal = shapely.get_dimensions(parts) == 2
+        polygons, origins, repaired = repair(parts[areal])
+        report_repairs(repaired, path)
+        self._shapes = np.concatenate([polygons, parts[~areal]])
+        rows = np.concatenate([rows[areal][origins], rows[~areal]])
+        self._values = self._read_values(table)[rows]
+        self._scenes = _texts(table["scene"])[rows] if "scene" in table else None
+        self._crs = self._believable_crs(earthly(table.crs and table.crs.to_wkt()))
+
+    @property
+    def values(self) -> set[str]:
+        return set(self._values) - {_NO_CLASS}
+
+    @property
+    def is_empty(self) -> bool:
+        return len(self._shapes) == 0
+
+    @property
+    def scene_ids(self) -> set[str] | None:
+        """The scenes that its `scene` column names, if it has one."""
+        return None if self._scenes is None else set(self._scenes)
+
+    def reaches(self, scene: Scene) -> bool:
+        """Whether the file's extent meets the scene. An empty file is background everywhere."""
+        if self.is_empty:
+            return True
+        if scene.grid.crs is None and self._scenes is not None:
+            return scene.id in self._scenes
+        outline = self._outline(scene)
+        return bool(outline.intersects(self._extent) and not outline.touches(self._extent))
+
+    def no_overlap(self, scene: Scene) -> InputError:
+        extent = reproject(self._extent, self._crs, scene.grid.crs)
+        return no_overlap(self.path, extent.bounds, scene)
+
+    def on(self, scene: Scene, from_scenes: Sequence[str] = ()) -> dict[str, Geometries]:
+        """Disjoint polygons by value, in the scene's coordinates.
+
+        With a `scene` column, `from_scenes` limits the rows. Without a CRS, it alone places them.
+        """
+        if self.is_empty:
+            return {}
+        near = np.sort(self._tree.query(self._outline(scene)))
+        if self._scenes is not None and (from_scenes or scene.grid.crs is None):
+            near = near[np.isin(self._scenes[near], from_scenes or [scene.id])]
+        shapes, values = (
+            reproject(self._shapes[near], self._crs, scene.grid.crs),
+            self._values[near],
+        )
+        lines = shapely.get_dimensions(shapes) == 1
+        if lines.any():
+            shapes[lines] = self._widened(shapes[lines], scene.grid)
+        if lines.any() or self._crs != scene.grid.crs:
+            shapes, origins, _ = repair(shapes)
+            values = values[origins]
+        return {value: dissolve(shapes[values == value]) for value in dict.fromkeys(values)}
+
+    @cached_property
+    def _tree(self) -> Any:
+        return shapely.STRtree(self._shapes)
+
+    @cached_property
+    def _extent(self) -> Any:
+        return shapely.envelope(shapely.multipoints(shapely.bounds(self._shapes).reshape(-1, 2)))
+
+    def _outline(self, scene: Scene) -> Any:
+        """The scene in the file's coordinates, with room for the width of lines outside it."""
+        grid = scene.grid
+        if grid.crs is None and self._crs is not None and not grid.is_placed:
+            self._require_pixel_coordinates(scene)
+        width_px = self._spec.line_width_px or (self._spec.line_width_m or 0) / grid.pixel_size
+        outline = grid.outline(grid.window.grown(int(np.ceil(width_px))))
+        return reproject_outline(outline, grid.crs, self._crs)
+
+    def _require_pixel_coordinates(self, scene: Scene) -> None:
+        """GeoJSON claims WGS 84 even when it holds columns and rows, so its size must tell."""
+        left, top, right, bottom = self._extent.bounds
+        if Path(self.path).suffix.lower() not in (".geojson", ".json") or (
+            max(right - left, bottom - top) < 1
+        ):
+            raise InputError(
+                f"{self.path} is in {self._crs}, but scene {scene.id} has no georeferencing. Give "
+                "the image its position, or give labels in columns and rows with no CRS."
+            )
+
+    def _widened(self, lines: Geometries, grid: Grid) -> Geometries:
+        """Buffer on the ground: a degree of longitude is shorter than one of latitude."""
+        width, to_units = self._spec.line_width_px, ~grid.transform
+        if width is None:
+            if grid.crs is None:
+                raise InputError(f"{self.path}: the scene has no CRS, so give line_width_px.")
+            (a, b), (d, e) = grid.ground_per_unit
+            width = self._spec.line_width_m or 0
+            to_units = Affine(a, b, 0, d, e, 0) @ Affine.translation(
+                -grid.transform.c, -grid.transform.f
+            )
+        return np.asarray(
+            apply_affine(shapely.buffer(apply_affine(lines, to_units), width / 2), ~to_units)
+        )
+
+    def _check_kinds(self, parts: Geometries, rows: Array) -> None:
+        dimensions = shapely.get_dimensions(parts)
+        if (dimensions == 0).any():
+            raise InputError(
+                f"{self.path}: feature {rows[dimensions == 0][0] + 1} is a point, which covers no "
+                "ground. Buffer the points to polygons, or remove them."
+            )
+        if (dimensions == 1).any() and not (self._spec.line_width_m or self._spec.line_width_px):
+            raise InputError(
+                f"{self.path}: feature {rows[dimensions == 1][0] + 1} is a line. Give its width "
+                "with --line-width-m, or `line_width_m` under [labels]."
+            )
+
+    def _read_values(self, table: Any) -> Array:
+        field = self._spec.class_field
+        if field is None or len(table) == 0:
+            if self._spec.classes and len(table):
+                raise InputError(
+                    f"{self.path}: [labels.classes] needs class_field to match against."
+                )
+            return np.full(len(table), self._spec.class_name or _DEFAULT_CLASS, object)
+        fields = [name for name in table.columns if name != table.geometry.name]
+        if field not in fields:
+            raise InputError(f"{self.path}: {unknown('class field', field, fields)}")
+        values = _texts(table[field])
+        if len(blank := np.flatnonzero(values == _NO_CLASS)):
+            log.warning(
+                "%s: features with no %s (%s) are left out, with the ground that they cover",
+                *(self.path, field, listing(blank + 1, 5)),
+            )
+        return values
+
+    def _believable_crs(self, crs: CRS | None) -> CRS | None:
+        """GeoJSON in projected coordinates often lacks its `crs` member, and reads as degrees."""
+        if crs is None or not crs.is_geographic or self.is_empty:
+            return crs
+        left, bottom, right, top = np.abs(shapely.total_bounds(self._shapes))
+        return crs if max(left, right) <= 360 and max(bottom, top) <= 90 else None
+
+
+def value_text(value: object) -> str:
+    """A class value as text, so that 3, 3.0 and " 3" are one class."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value).strip()
+
+
+def _texts(column: Any) -> Array:
+    missing = column.isna().to_numpy()
+    texts = (_NO_CLASS if gap else value_text(v) for v, gap in zip(column, missing, strict=True))
+    return as_array(*texts)

@@ -1,0 +1,155 @@
+"""The `satseg` commands. Heavy libraries load inside them, so that `--help` is instant."""
+
+import json
+import logging
+import time
+from typing import Any
+
+import click
+
+import satseg
+from satseg.cli import options as shared
+from satseg.core.errors import SatsegError
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=click.get_text_stream("stderr"))
+
+
+class _Command(click.Command):
+    """Logs go to standard error, and a user's mistake is one message with no traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("satseg"), _Messages()
+        level = log.level
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except SatsegError as error:
+            raise click.ClickException(str(error)) from None
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="satseg")
+def main() -> None:
+    """Turn multispectral satellite imagery and labels into polygon maps.
+
+    DATA is a DSTL folder, a dataset.toml or its folder, one raster, a folder of rasters, or a
+    pattern such as 'images/{id}.tif'.
+    """
+
+
+main.command_class = _Command
+
+
+@main.command()
+@click.option("--out", default="demo", show_default=True, metavar="DIR", help="Where it all goes.")
+def demo(out: str) -> None:
+    """Run the whole job on generated, synthetic tiles."""
+    click.echo(satseg.demo(out))
+
+
+@main.command()
+@click.argument("data")
+@click.option("--out", metavar="RUN", help="The folder for the model. [default: a new runs/run-N]")
+@click.option("--config", metavar="NAME|FILE", help="auto, dstl, recipe-2017 or a TOML file.")
+@click.option(
+    "--set", "settings", metavar="KEY=VALUE", multiple=True, help="Override a config key."
+)
+@click.option("--steps", type=int, help="Train for this many batches.")
+@click.option("--minutes", type=float, help="Finish the whole command in this time.")
+@click.option("--seed", type=int, help="Seeds the weights and the patches.")
+@click.option("--validation", metavar="ID,ID|none", help="The scenes to hold out.")
+@shared.scenes
+@click.option("--overwrite", is_flag=True, help="Replace a model that RUN already holds.")
+@shared.imagery
+@shared.labels
+def train(
+    data: str, out: str | None, config: str | None, settings: tuple[str, ...], **options: Any
+) -> None:
+    """Train a model on DATA, and score it on held-out ground."""
+    started = time.monotonic()
+    from satseg.core.atomic import unused_path
+    from satseg.core.config import load_config, parse_settings
+
+    budget = {key: v for key in ("steps", "minutes", "seed") if (v := options.pop(key)) is not None}
+    job = {key: options.pop(key) for key in ("validation", "scenes", "overwrite")}
+    dataset = satseg.open_dataset(data, **options)
+    chosen = load_config(config or dataset.default_config, parse_settings(settings) | budget)
+    run = out or unused_path("runs/run")
+    model = satseg.train(dataset, run, config=chosen, started=started, **job)
+    logging.getLogger("satseg").info("saved the model in %s", run)
+    if model.score:
+        click.echo(model.score)
+
+
+@main.command()
+@click.argument("data")
+@click.option(
+    "--model", "runs", required=True, multiple=True, metavar="RUN", help="Several are averaged."
+)
+@click.option("--out", required=True, metavar="PRED", help="The folder for {id}.tif.")
+@shared.scenes
+@click.option("--tta", type=click.Choice(["d4", "none"]), help="Average eight views, or use one.")
+@click.option("--masks", is_flag=True, help="Store 0 and 1 in place of probabilities.")
+@click.option("--device", default="auto", help="cpu, cuda, cuda:1 or mps.")
+@click.option("--precision", default="auto", help="float32, bfloat16 or float16.")
+@click.option(
+    "--range-check/--no-range-check", default=True, help="Refuse values unlike the training data's."
+)
+@shared.imagery
+def predict(data: str, runs: tuple[str, ...], out: str, **options: Any) -> None:
+    """Predict each scene of DATA into a Cloud Optimized GeoTIFF."""
+    job = {
+        key: options.pop(key)
+        for key in ("scenes", "tta", "masks", "device", "precision", "range_check")
+    }
+    model = satseg.load_model(*runs)
+    dataset = satseg.open_dataset(data, layout=model.spec.layout, **options)
+    click.echo(satseg.predict(model, dataset, out, **job))
+
+
+@main.command()
+@click.argument("pred")
+@click.option("--out", required=True, metavar="FILE", help=".gpkg, .geojson, .shp or .parquet.")
+@shared.polygons
+@click.option("--crs", help="Of the output. [default: the scenes' own, or WGS 84 if they differ]")
+def polygons(pred: str, out: str, **options: Any) -> None:
+    """Turn predictions into a vector file, and count its objects."""
+    for name, count in satseg.write_polygons(pred, out, **options).items():
+        click.echo(f"{name}: {count}")
+
+
+@main.command("to-wkt")
+@click.argument("pred")
+@click.option("--data", required=True, metavar="DSTL", help="The competition's folder.")
+@click.option("--out", required=True, metavar="FILE", help=".csv, .csv.gz or .zip.")
+@shared.scenes
+@click.option("--allow-missing", is_flag=True, help="Write scenes with no prediction as empty.")
+@shared.polygons
+def to_wkt(pred: str, data: str, out: str, **options: Any) -> None:
+    """Turn predictions into a DSTL submission."""
+    click.echo(satseg.dstl.write_submission(pred, data, out, **options))
+
+
+@main.command()
+@click.argument("result")
+@click.argument("data")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
+@shared.scenes
+@shared.polygons
+@shared.imagery
+@shared.labels
+def score(result: str, data: str, as_json: bool, scenes: str | None, **options: Any) -> None:
+    """Score RESULT (a PRED folder, a vector file or a submission) against DATA's labels."""
+    settings = shared.take_polygon_options(options)
+    scored = satseg.score(result, satseg.open_dataset(data, **options), scenes=scenes, **settings)
+    click.echo(json.dumps(scored.to_dict(), indent=1) if as_json else scored)

@@ -1,0 +1,100 @@
+"""One network with its settings, predicting a scene at its own pixel size."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import shapely
+from torch import nn
+
+from satseg.core.grid import Grid
+from satseg.core.types import Array, Geometries, Pixels
+from satseg.core.window import Window
+from satseg.imagery.resample import KERNEL_REACH_PX, resample
+from satseg.imagery.scene import Scene
+from satseg.model.spec import MemberSpec, working_grid
+from satseg.model.value_range import check_range, sample_values
+from satseg.nets.build import size_multiple
+from satseg.nets.d4 import TileNetwork
+from satseg.nets.hardware import Hardware, choose_hardware
+from satseg.nets.inference import probability_network
+from satseg.nets.tiler import Mosaic, Tiling, fitting_batch_size, predict_tiles
+
+
+@dataclass(frozen=True)
+class PredictOptions:
+    """How to run a model. With `tta` None, its own setting holds."""
+
+    tta: str | None = None
+    device: str = "auto"
+    precision: str = "auto"
+    range_check: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """`network` returns logits for inputs that `spec.standardise` has prepared."""
+
+    spec: MemberSpec
+    network: nn.Module = field(repr=False)
+
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(self.spec.tile_px, self.spec.margin_px, size_multiple(self.network))
+
+    def grid(self, scene: Scene) -> Grid:
+        return working_grid(scene, self.spec.pixel_size_m, self.spec.downscale)
+
+    def ready(self, options: PredictOptions) -> "ReadyMember":
+        hardware = choose_hardware(self.network, options.device, options.precision)
+        network = probability_network(
+            self.network,
+            hardware,
+            exclusive=self.spec.exclusive,
+            tta=options.tta or self.spec.tta,
+            mean=self.spec.tta_mean,
+        )
+        return ReadyMember(self, network, hardware, options.range_check)
+
+
+@dataclass(frozen=True)
+class ReadyMember:
+    """A member whose network is tuned and on its device, for any number of scenes."""
+
+    member: Member
+    network: TileNetwork
+    hardware: Hardware
+    range_check: bool
+
+    def reader(self, scene: Scene, region: Geometries | None = None) -> Callable[[Window], Array]:
+        """Probabilities for windows of the scene's grid, which must be asked for row by row.
+
+        Tiles with no valid pixel, or outside `region` (in map coordinates), are skipped.
+        """
+        spec, grid, tiling = self.member.spec, self.member.grid(scene), self.member.tiling
+        unchecked = self.range_check and not self._check(scene, sample_values(scene, spec.inputs))
+
+        def read(window: Window) -> Array | None:
+            nonlocal unchecked
+            if region is not None and not shapely.intersects(region, grid.outline(window)).any():
+                return None
+            raster = scene.read(spec.inputs, window, grid=grid)
+            if unchecked:  # the scene is so empty that the samples missed all of it
+                unchecked = not self._check(scene, raster.array[:, raster.valid])
+            return spec.standardise(raster) if raster.valid.any() else None
+
+        batch_size = fitting_batch_size(tiling, self.hardware)
+        tiles = predict_tiles(self.network, read, grid.shape, tiling, batch_size)
+        mosaic = Mosaic(tiles, spec.outputs, 0 if grid == scene.grid else 2 * KERNEL_REACH_PX + 2)
+
+        def on_working_grid(window: Window) -> Pixels:
+            return Pixels(mosaic.read(window)[: len(spec.classes)], np.ones(window.shape, bool))
+
+        return lambda window: resample(on_working_grid, grid, scene.grid, window).values
+
+    def _check(self, scene: Scene, values: Array) -> bool:
+        """Check the range of these pixels, and say whether there were any."""
+        if values.size:
+            spec = self.member.spec
+            check_range(scene, dict(zip(spec.inputs, values, strict=True)), spec.levels)
+        return values.size > 0

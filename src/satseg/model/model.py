@@ -1,0 +1,175 @@
+"""A trained model: members whose maps combine on the scene's grid."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from satseg.core.errors import InputError
+from satseg.core.geotiff import BLOCK_PX, bounded_cache
+from satseg.core.raster import Raster, write_prediction
+from satseg.core.rules import Decoding, Provenance, Role
+from satseg.core.types import Array, Geometries, PathLike, Pixels
+from satseg.core.window import Window
+from satseg.evaluation.score import Score
+from satseg.imagery.indices import normalised_difference
+from satseg.imagery.scene import Scene
+from satseg.model.member import Member, PredictOptions
+from satseg.model.spec import ModelSpec, fingerprint
+from satseg.model.storage import checksum, read_model, tensors_of, write_model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Made by `satseg.train` or `satseg.load_model`. Fresh from training, it has its `score`."""
+
+    spec: ModelSpec
+    members: Sequence[Member]
+    score: Score | None = None
+
+    def __repr__(self) -> str:
+        return f"<Model: {', '.join(self.classes)} from {', '.join(self.inputs)}>"
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for m in self.spec.members for name in m.classes))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """All the channels that a scene must be able to give."""
+        by_rules = (band for rule in self.spec.band_rules for band in rule.bands)
+        by_networks = (name for member in self.spec.members for name in member.inputs)
+        return tuple(dict.fromkeys([*by_networks, *by_rules]))
+
+    @cached_property
+    def id(self) -> str:
+        return checksum(tensors_of(self.members))
+
+    def role(self, scene: Scene) -> Role:
+        return self.spec.roles.get(fingerprint(scene), "new")
+
+    def require_inputs(self, scene: Scene) -> None:
+        """Raise if the scene lacks a band, or has pixels of quite another size."""
+        scene.layers(self.inputs, for_model=True)
+        for member in self.members:
+            member.grid(scene)
+
+    def predict(self, scene: Scene, *, masks: bool = False, **options: Any) -> Raster:
+        """Each class's probability on the scene's grid, or with `masks` its presence.
+
+        Options are `tta` (`d4` or `none`), `device`, `precision` and `range_check`.
+        """
+        if not isinstance(scene, Scene):
+            raise InputError("predict takes a Scene, from satseg.open_scene or a Dataset.")
+        raster = Predictor(self, PredictOptions(**options)).in_memory(scene)
+        return raster.masks() if masks else raster
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to a `.safetensors` file, or into a folder."""
+        write_model(path, self.spec, self.members)
+
+
+def load_model(run: PathLike, *others: PathLike) -> Model:
+    """Open a RUN folder or a model file. Several become one model, as in `combine`."""
+    return combine([Model(*read_model(path)) for path in (run, *others)])
+
+
+def combine(models: Sequence[Model]) -> Model:
+    """One model that averages the classes that these share, and has all the others too."""
+    if len(models) == 1:
+        return models[0]
+    specs = [model.spec for model in models]
+    same_classes = len({frozenset(model.classes) for model in models}) == 1
+    roles = {key: role for spec in specs for key, role in spec.roles.items()}
+    roles |= {key: role for spec in specs for key, role in spec.roles.items() if role == "train"}
+    spec = ModelSpec(
+        members=tuple(member for spec in specs for member in spec.members),
+        decoding=Decoding(
+            exclusive=same_classes and all(spec.decoding.exclusive for spec in specs),
+            rules={name: rule for s in reversed(specs) for name, rule in s.decoding.rules.items()},
+        ),
+        band_rules=tuple(dict.fromkeys(rule for spec in specs for rule in spec.band_rules)),
+        layout=max((spec.layout for spec in specs), key=lambda layout: len(layout.images)),
+        roles=roles,
+    )
+    return Model(spec, [member for model in models for member in model.members])
+
+
+class Predictor:
+    """A model made ready to run. Memory and files are two sinks of one stream of blocks."""
+
+    def __init__(self, model: Model, options: PredictOptions) -> None:
+        self._model = model
+        self.members = [member.ready(options) for member in model.members]
+
+    def in_memory(self, scene: Scene) -> Raster:
+        model, shape = self._model, scene.grid.shape
+        array, valid = np.empty((len(model.classes), *shape), np.float32), np.empty(shape, bool)
+        for window, pixels in self._blocks(scene, None):
+            array[window.slices], valid[window.slices] = pixels
+        return Raster(
+            array,
+            scene.grid,
+            model.classes,
+            valid,
+            scene.id,
+            model.spec.decoding,
+            self._provenance(scene),
+        )
+
+    def to_file(
+        self,
+        scene: Scene,
+        path: PathLike,
+        *,
+        masks: bool = False,
+        region: Geometries | None = None,
+        on_block: Callable[[Pixels], object] = lambda pixels: None,
+    ) -> None:
+        def blocks() -> Iterator[tuple[Window, Pixels]]:
+            for window, pixels in self._blocks(scene, region):
+                on_block(pixels)
+                yield window, pixels
+
+        model = self._model
+        with bounded_cache(self._row_of_tiles_mb(scene)):
+            write_prediction(
+                *(path, blocks(), scene.grid, model.classes, model.spec.decoding),
+                self._provenance(scene),
+                masks=masks,
+            )
+
+    def _provenance(self, scene: Scene) -> Provenance:
+        return Provenance(model=self._model.id, role=self._model.role(scene))
+
+    def _row_of_tiles_mb(self, scene: Scene) -> float:
+        """Tiles side by side share the strips of an untiled file, which should be decoded once."""
+        share = max(
+            (m.tiling.tile_px + 4 * m.tiling.margin_px) / m.grid(scene).shape[0]
+            for m in self._model.members
+        )
+        return 1.25 * min(share, 1) * sum(file.striped_bytes for file in scene.files) / 2**20
+
+    def _blocks(self, scene: Scene, region: Geometries | None) -> Iterator[tuple[Window, Pixels]]:
+        classes, inputs = self._model.classes, self._model.inputs
+        self._model.require_inputs(scene)
+        readers = [member.reader(scene, region) for member in self.members]
+        slots = [[classes.index(name) for name in m.spec.classes] for m in self._model.members]
+        votes = np.bincount(np.concatenate(slots)).astype(np.float32)[:, None, None]
+        for window in scene.grid.window.blocks(BLOCK_PX, BLOCK_PX):
+            maps = np.zeros((len(classes), *window.shape), np.float32)
+            for read, own in zip(readers, slots, strict=True):
+                maps[own] += read(window)
+            maps = np.clip(maps / votes, 0, 1, out=maps)
+            self._apply_band_rules(maps, scene, window)
+            valid = scene.validity(inputs, window)
+            yield window, Pixels(maps if valid.all() else maps * valid, valid)
+
+    def _apply_band_rules(self, maps: Array, scene: Scene, window: Window) -> None:
+        for rule in self._model.spec.band_rules:
+            present = normalised_difference(*scene.read(rule.bands, window).array) > rule.above
+            if self._model.spec.decoding.exclusive:
+                maps *= ~present
+            maps[[self._model.classes.index(name) for name in rule.classes]] = present

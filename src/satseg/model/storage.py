@@ -1,0 +1,89 @@
+"""The model file: safetensors with JSON metadata. Opening one runs no code and fetches nothing."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from satseg.core.atomic import atomic_path
+from satseg.core.errors import InputError, MissingError
+from satseg.core.types import PathLike
+from satseg.model.member import Member
+from satseg.model.spec import FORMAT_VERSION, ModelSpec
+from satseg.nets.build import build_network, load_weights
+
+MODEL_FILE = "model.safetensors"
+_METADATA_KEY = "satseg"
+
+
+def model_path(run: PathLike) -> Path:
+    """The model file itself, or the one in a RUN folder."""
+    return (
+        Path(run)
+        if Path(run).suffix == ".safetensors" or Path(run).is_file()
+        else Path(run, MODEL_FILE)
+    )
+
+
+def tensors_of(members: Sequence[Member]) -> dict[str, Tensor]:
+    return {
+        f"{index}.{key}": tensor.detach().cpu().contiguous()
+        for index, member in enumerate(members)
+        for key, tensor in member.network.state_dict().items()
+    }
+
+
+def checksum(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for key in sorted(tensors):
+        digest.update(tensors[key].reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
+
+
+def write_model(run: PathLike, spec: ModelSpec, members: Sequence[Member]) -> None:
+    tensors = {key: tensor.clone() for key, tensor in tensors_of(members).items()}  # none shared
+    # One key only: safetensors writes several in a random order, and equal models should be equal files.
+    record = json.loads(spec.model_dump_json()) | {"checksum": checksum(tensors)}
+    with atomic_path(model_path(run)) as draft:
+        draft.write_bytes(safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(record)}))
+
+
+def read_model(run: PathLike) -> tuple[ModelSpec, list[Member]]:
+    path = model_path(run)
+    if not path.is_file():
+        raise MissingError(f"there is no model at {path}. Give the --out folder of satseg train.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            record = dict(json.loads((file.metadata() or {})[_METADATA_KEY]))
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    except KeyError:
+        raise InputError(f"{path} holds weights, but is not a model of satseg train.") from None
+    except (safetensors.SafetensorError, OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged or no model ({error}). Copy it again.") from error
+    if record.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {record.get('format_version')}, and this satseg reads "
+            f"{FORMAT_VERSION}. Upgrade satseg."
+        )
+    expected = record.pop("checksum", None)
+    spec = ModelSpec.parse(record, path)
+    members = [_member(spec, index, tensors, path) for index in range(len(spec.members))]
+    if checksum(tensors) != expected:
+        raise InputError(f"{path} is damaged: its weights fail their checksum. Copy it again.")
+    return spec, members
+
+
+def _member(model: ModelSpec, index: int, tensors: Mapping[str, Tensor], path: Path) -> Member:
+    spec, prefix = model.members[index], f"{index}."
+    with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random state
+        network = build_network(
+            spec.architecture, spec.encoder, spec.width, spec.inputs, spec.outputs, pretrained=False
+        )
+    own = {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
+    load_weights(network, own, str(path))
+    return Member(spec, network.eval())

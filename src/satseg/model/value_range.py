@@ -1,0 +1,84 @@
+"""Refusing imagery whose values plainly differ from those that a model was trained on."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from satseg.core.errors import InputError
+from satseg.core.types import Array
+from satseg.imagery.files import ImageFile
+from satseg.imagery.indices import INDICES
+from satseg.imagery.scene import Scene
+from satseg.model.spec import Level
+
+_MOST_RATIO = 10  # real tiles of one sensor differ by up to 6; a wrong scale by 16 or more
+_SAMPLE_SIDE_PX = 64
+_SAMPLES, _TRIES = 12, 60
+
+
+def measure_levels(
+    scene: Scene, inputs: Sequence[str], means: Array, spreads: Array
+) -> dict[str, Level]:
+    """The level of each input that is not an index."""
+    levels = {}
+    for name, mean, spread in zip(inputs, means, spreads, strict=True):
+        if name not in INDICES:
+            file, scale, offset = _storage(scene, name)
+            levels[name] = Level(
+                typical=float(np.hypot(mean, spread)),
+                typical_count=float(np.hypot(mean - offset, spread) / abs(scale)),
+                is_8_bit=file.dtype == "uint8",
+            )
+    return levels
+
+
+def sample_values(scene: Scene, inputs: Sequence[str]) -> Array:
+    """Valid pixels as (input, pixel) from windows all over the scene. There may be none."""
+    corners = np.random.default_rng(0).random((_TRIES, 2)) * scene.grid.shape
+    samples = []
+    for top, left in dict.fromkeys(
+        map(tuple, corners.astype(int) // _SAMPLE_SIDE_PX * _SAMPLE_SIDE_PX)
+    ):
+        window = slice(top, top + _SAMPLE_SIDE_PX), slice(left, left + _SAMPLE_SIDE_PX)
+        raster = scene.read(inputs, window)
+        samples.append(raster.array[:, raster.valid])
+        if sum(sample.size > 0 for sample in samples) == _SAMPLES:
+            break
+    return np.concatenate(samples, axis=1)
+
+
+def check_range(scene: Scene, values: Mapping[str, Array], levels: Mapping[str, Level]) -> None:
+    """Raise if most bands of this sample have another bit depth or order of magnitude."""
+    problems = [_problem(scene, name, values[name], level) for name, level in levels.items()]
+    found = [problem for problem in problems if problem]
+    if found and 2 * len(found) >= len(problems):
+        raise InputError(
+            f"scene {scene.id} does not match the model: {found[0]}. Give imagery like the training "
+            "data, or state its --sensor or --scale and --offset. If it really is only much darker "
+            "or brighter, add --no-range-check."
+        )
+
+
+def _problem(scene: Scene, name: str, values: Array, level: Level) -> str | None:
+    file, scale, offset = _storage(scene, name)
+    typical = float(np.sqrt(np.square(values, dtype=float).mean()))
+    peak_count = float(np.percentile((values - offset) / scale, 99))
+    # A stretched 8-bit picture scales to much the same range as real counts, so depth must tell.
+    if "int" in file.dtype and (file.spec.scale is None or file.dtype == "uint8"):
+        if (
+            level.typical_count > 255
+            and peak_count <= 255
+            and (file.dtype == "uint8" or peak_count > 0)
+        ):
+            return f"band {name} is 8-bit, and the model learnt from counts of about {level.typical_count:.0f}"
+        if level.is_8_bit and peak_count > 255 * 1.2:
+            return f"band {name} reaches {peak_count:.0f}, and the model learnt from 8-bit imagery"
+    if typical and level.typical and not 1 / _MOST_RATIO < typical / level.typical < _MOST_RATIO:
+        return f"band {name} has values of about {typical:.3g}, against {level.typical:.3g} in training"
+    return None
+
+
+def _storage(scene: Scene, name: str) -> tuple[ImageFile, float, float]:
+    layer = scene.layers([name])[0]
+    file = scene.files[layer.file]
+    return file, file.scales[layer.band] or 1, file.offsets[layer.band]

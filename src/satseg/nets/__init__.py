@@ -1,0 +1,1 @@
+"""Networks, losses and tiled inference. Tensors only: no geospatial library is needed."""

@@ -1,0 +1,193 @@
+"""Running a network over an image of any size, tile by tile."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby, islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from satseg.core.errors import InputError
+from satseg.core.threads import WORKERS, map_ahead
+from satseg.core.types import Array, Shape
+from satseg.core.window import Window
+from satseg.nets.build import size_multiple
+from satseg.nets.d4 import TileNetwork
+from satseg.nets.hardware import Hardware, choose_hardware
+from satseg.nets.inference import probability_network
+
+log = logging.getLogger(__name__)
+
+_ACTIVATION_BYTES_PER_PX = 2000  # generous for a U-Net; a retry covers hungrier networks
+_MOST_TILES_A_BATCH = 32
+
+Tile = tuple[Window, Array | None]
+"""A window and its maps as (channel, row, column), or None where the tile was skipped."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Tiles of `tile_px` from the image's origin, each seen with `margin_px` of context."""
+
+    tile_px: int
+    margin_px: int
+    multiple: int
+
+    def cores(self, shape: Shape) -> Iterator[Window]:
+        return Window.covering(shape).blocks(self.tile_px, self.tile_px)
+
+    def context(self, core: Window) -> Window:
+        """What the network sees of a tile: its margins, rounded up to a size that it takes."""
+        seen = core.grown(self.margin_px)
+        rows, columns = (-(-side // self.multiple) * self.multiple for side in seen.shape)
+        return Window(seen.top, seen.left, seen.top + rows, seen.left + columns)
+
+
+def fitting_batch_size(tiling: Tiling, hardware: Hardware) -> int:
+    """As many tiles as a GPU has room for. A CPU is fastest with one, which stays in its cache."""
+    tile_bytes = (tiling.tile_px + 2 * tiling.margin_px) ** 2 * _ACTIVATION_BYTES_PER_PX
+    return int(np.clip(hardware.free_bytes() // tile_bytes, 1, _MOST_TILES_A_BATCH))
+
+
+def predict_tiles(
+    network: TileNetwork,
+    read: Callable[[Window], Array | None],
+    shape: Shape,
+    tiling: Tiling,
+    batch_size: int,
+) -> Iterator[Tile]:
+    """Yield the tiles of an image row by row, reading ahead of the network.
+
+    `read` gives a window of the image as (channel, row, column), or None to skip the tile.
+    """
+
+    def prepare(core: Window) -> tuple[Window, Tensor | None]:
+        return core, _read_mirrored(read, tiling.context(core), shape)
+
+    runner = _Runner(network, batch_size)
+    prepared = map_ahead(prepare, tiling.cores(shape), min(batch_size, WORKERS))
+    while batch := list(islice(prepared, runner.batch_size)):
+        maps = runner.run(tile for _, tile in batch if tile is not None)
+        for core, tile in batch:
+            kept = core.within(tiling.context(core)).slices
+            yield core, None if tile is None else next(maps)[kept]
+
+
+def _read_mirrored(
+    read: Callable[[Window], Array | None], window: Window, shape: Shape
+) -> Tensor | None:
+    """Mirror the image at its border: a frame of zeros would look like an edge of something."""
+    rows, columns = window.mirrored(shape)
+    inside = Window.spanning(rows, columns)
+    values = read(inside)
+    if values is None:
+        return None
+    if (inside.top, inside.bottom) != (window.top, window.bottom):
+        values = values.take(rows - inside.top, axis=1)
+    if (inside.left, inside.right) != (window.left, window.right):
+        values = values.take(columns - inside.left, axis=2)
+    return torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
+
+
+@dataclass
+class _Runner:
+    """Runs tiles in batches, and halves the batch for good when memory runs out."""
+
+    network: TileNetwork
+    batch_size: int
+
+    def run(self, tiles: Iterable[Tensor]) -> Iterator[Array]:
+        for _, alike in groupby(tiles, key=lambda tile: tile.shape):
+            waiting = list(alike)
+            while waiting:
+                maps = self._run_first(waiting)
+                del waiting[: len(maps)]
+                yield from maps
+
+    def _run_first(self, tiles: list[Tensor]) -> Array:
+        while True:
+            batch = tiles[: self.batch_size]
+            try:
+                return self.network(torch.stack(batch)).contiguous().cpu().numpy()
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise InputError(
+                        "one tile does not fit in the device's memory. Free some, or use "
+                        "--device cpu."
+                    ) from None
+                self.batch_size = len(batch) // 2
+                log.warning("out of memory: going on with %d tiles a batch", self.batch_size)
+
+
+class Mosaic:
+    """Reads windows from a stream of tiles, keeping only the tiles that are still needed.
+
+    Windows must come row by row. Each may reach `overlap_px` back into the ones before it.
+    """
+
+    def __init__(self, tiles: Iterator[Tile], channels: int, overlap_px: int = 0) -> None:
+        self._stream, self._channels, self._overlap_px = tiles, channels, overlap_px
+        self._held: list[Tile] = []
+        self._newest = Window(0, 0, 0, 0)
+
+    def read(self, window: Window) -> Array:
+        self._held = [tile for tile in self._held if tile[0].bottom > window.top]
+        while self._newest.bottom < window.bottom or (
+            self._newest.top < window.bottom and self._newest.right < window.right
+        ):
+            self._held.append(next(self._stream))
+            self._newest = self._held[-1][0]
+        maps = paste(self._held, window, self._channels)
+        self._held = [tile for tile in self._held if not self._is_spent(tile[0], window)]
+        return maps
+
+    def _is_spent(self, core: Window, window: Window) -> bool:
+        done = window.grown(-self._overlap_px)
+        return core.bottom <= done.bottom and core.right <= done.right
+
+
+def paste(tiles: Iterable[Tile], window: Window, channels: int) -> Array:
+    """The part of the tiles that lies in `window`, with zeros for skipped ones."""
+    maps = np.zeros((channels, *window.shape), np.float32)
+    for core, values in tiles:
+        shared = core.overlap(window)
+        if values is not None and shared.size:
+            maps[shared.within(window).slices] = values[shared.within(core).slices]
+    return maps
+
+
+def predict_tiled(
+    module: nn.Module,
+    array: Array | Tensor,
+    *,
+    tta: str = "d4",
+    mean: str = "arithmetic",
+    tile_px: int = 512,
+    margin_px: int = 16,
+    batch_size: int | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+) -> Array:
+    """Probabilities as (class, row, column), from any torch module that returns logits.
+
+    `array` is (channel, row, column), scaled as the module expects. `tta` is `d4` or `none`, and
+    the `mean` of the views `arithmetic` or `geometric`.
+    """
+    image = array.detach().float().cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
+    if image.ndim != 3 or image.size == 0:
+        raise InputError(f"the array has shape {image.shape}; give (channel, row, column).")
+    if tile_px < 1 or margin_px < 0 or (batch_size is not None and batch_size < 1):
+        raise InputError("tile_px and batch_size must be positive, and margin_px not negative.")
+    if not np.isfinite(image).all():
+        raise InputError("the array holds NaN or infinity, which would spread. Fill those pixels.")
+    hardware = choose_hardware(module, device, precision)
+    network = probability_network(module, hardware, tta=tta, mean=mean)
+    tiling = Tiling(tile_px, margin_px, size_multiple(module))
+    shape = image.shape[1], image.shape[2]
+    batch_size = batch_size or fitting_batch_size(tiling, hardware)
+    tiles = predict_tiles(network, lambda window: image[window.slices], shape, tiling, batch_size)
+    first = next(tiles)
+    assert first[1] is not None
+    return paste(chain([first], tiles), Window.covering(shape), len(first[1]))

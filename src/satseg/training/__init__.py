@@ -1,0 +1,1 @@
+"""Sampling patches and fitting one network."""

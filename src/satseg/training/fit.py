@@ -1,0 +1,146 @@
+"""The training loop."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import count
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from satseg.core.config import Config
+from satseg.core.errors import SatsegError
+from satseg.core.progress import progress_bar
+from satseg.core.threads import map_ahead
+from satseg.nets.build import size_multiple
+from satseg.nets.hardware import Hardware
+from satseg.nets.losses import jaccard_loss
+from satseg.nets.patches import Batch
+
+log = logging.getLogger(__name__)
+
+_WARM_UP = 0.03  # of the schedule
+_TIMED_STEPS = range(2, 6)  # the first steps pay for choosing kernels
+_CURVE_POINTS = 200
+_BAR_FORMAT = "training {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
+
+
+@dataclass
+class History:
+    """What a fit did. `losses` holds (step, mean loss since the point before)."""
+
+    steps: int = 0
+    seconds: float = 0
+    losses: list[tuple[int, float]] = field(default_factory=list)
+
+
+class Trainer:
+    """A network with its optimizer."""
+
+    def __init__(
+        self, network: nn.Module, config: Config, hardware: Hardware, *, exclusive: bool
+    ) -> None:
+        self._network = network.to(hardware.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self._config, self._hardware, self._exclusive = config, hardware, exclusive
+        self._optimizer = _optimizer(network, config, hardware)
+        scaled = hardware.dtype == torch.float16  # its small gradients would round to zero
+        self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=scaled)
+
+    def step(self, batch: Batch, progress: float) -> Tensor:
+        """Learn from one batch at `progress` (0 to 1) of the schedule, and return the loss."""
+        for group in self._optimizer.param_groups:
+            group["lr"] = learning_rate(self._config, progress)
+        self._optimizer.zero_grad()
+        loss = self._loss(Batch(*map(self._hardware.upload, batch)))
+        self._scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        return loss.detach()
+
+    def _loss(self, batch: Batch) -> Tensor:
+        inputs, side = batch.inputs.to(self._hardware.dtype), self._config.patch_px
+        if extra := -side % size_multiple(self._network):  # most encoders halve five times
+            inputs = functional.pad(inputs, (0, extra, 0, extra), mode="reflect")
+        with self._hardware.autocast():
+            logits = self._network(inputs)
+        targets = batch.targets
+        if self._exclusive:
+            targets = _shares(targets, with_background=logits.shape[1] > targets.shape[1])
+        margin = self._config.loss_margin_px
+        kept = (..., slice(margin, side - margin), slice(margin, side - margin))
+        return jaccard_loss(
+            *(logits[kept].contiguous(), targets[kept], batch.weights[kept]),
+            exclusive=self._exclusive,
+            per_class_log=self._config.jaccard_log == "per-class",
+            smoothing_px=self._config.jaccard_smoothing_px,
+        )
+
+
+def fit(
+    trainer: Trainer, batch_at: Callable[[int], Batch], *, steps: int | None, deadline: float
+) -> History:
+    """Run for `steps`, or else until `deadline` on the monotonic clock."""
+    history, start = History(), time.monotonic()
+    recent: list[Tensor] = []
+    progress, last_point, times = 0.0, 0.0, []
+    batches = map_ahead(batch_at, range(steps) if steps else count(), workers=1)
+    with progress_bar(total=1.0, bar_format=_BAR_FORMAT) as bar:
+        for history.steps, batch in enumerate(batches, 1):
+            recent.append(trainer.step(batch, (history.steps - 0.5) / steps if steps else progress))
+            history.seconds = time.monotonic() - start
+            spent = history.seconds * (1 + 1 / history.steps) / max(deadline - start, 1e-9)
+            progress = history.steps / steps if steps else min(spent, 1)
+            if steps and history.steps in _TIMED_STEPS:
+                times.append(history.seconds)
+                _announce_time(times, steps)
+            # Reading a loss waits for the GPU, so it is done only now and then.
+            if progress >= min(last_point + 1 / _CURVE_POINTS, 1) or len(recent) == 50:
+                loss = _mean_loss(recent, history.steps)
+                history.losses.append((history.steps, round(loss, 5)))
+                bar.set_postfix_str(f"step {history.steps}, loss {loss:.3f}", refresh=False)
+                recent, last_point = [], progress
+            bar.update(progress - bar.n)
+            if progress >= 1:
+                break
+    return history
+
+
+def learning_rate(config: Config, progress: float) -> float:
+    if config.schedule == "two-stage":
+        return config.learning_rate if progress < 0.5 else config.learning_rate / 10
+    warmth = min(0.05 + progress / _WARM_UP, 1)
+    return config.learning_rate * warmth * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _optimizer(network: nn.Module, config: Config, hardware: Hardware) -> torch.optim.Optimizer:
+    weights, decay = network.parameters(), config.weight_decay
+    if config.optimizer == "nadam":
+        return torch.optim.NAdam(weights, weight_decay=decay, decoupled_weight_decay=True)
+    return torch.optim.AdamW(weights, weight_decay=decay, fused=hardware.device.type != "mps")
+
+
+def _shares(targets: Tensor, *, with_background: bool) -> Tensor:
+    """Exclusive targets that sum to 1, also where labels overlap."""
+    if with_background:
+        targets = torch.cat([targets, (1 - targets.sum(dim=1, keepdim=True)).clamp(min=0)], dim=1)
+    return targets / targets.sum(dim=1, keepdim=True).clamp(min=1e-6)
+
+
+def _mean_loss(losses: list[Tensor], step: int) -> float:
+    loss = torch.stack(losses).mean().item()
+    if not math.isfinite(loss):
+        raise SatsegError(
+            f"the loss is no longer finite at step {step}. Lower learning_rate, or train with "
+            "--set precision=float32."
+        )
+    return loss
+
+
+def _announce_time(times: list[float], steps: int) -> None:
+    if len(times) == len(_TIMED_STEPS):
+        seconds = (times[-1] - times[0]) / (len(times) - 1) * steps
+        log.info("%d steps will take about %s (h:mm:ss)", steps, timedelta(seconds=round(seconds)))

@@ -43,6 +43,13 @@ def writing(path: PathLike) -> Iterator[None]:
         ) from error
 
 
+def require_writable(folder: Path) -> None:
+    """Raise now if files could not be written there later. Nothing is left behind."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    with writing(folder), tempfile.TemporaryFile(dir=nearest):
+        pass
+
+
 def write_text(path: PathLike, text: str) -> None:
     with atomic_path(path) as draft:
         draft.write_text(text, encoding="utf-8")

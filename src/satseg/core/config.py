@@ -56,6 +56,7 @@ class Config(Schema):
 
     device: str = "auto"
     precision: Precision = "auto"
+    compile: bool | Literal["auto"] = "auto"
     cache_gb: NonNegative = 3
 
     rules: dict[str, Rule] = Field(default_factory=dict)

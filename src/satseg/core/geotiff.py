@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from satseg.core.atomic import atomic_path
 from satseg.core.errors import InputError, MissingError
 from satseg.core.grid import Grid, earthly
-from satseg.core.threads import WORKERS
+from satseg.core.threads import WORKERS, map_ahead
 from satseg.core.types import PathLike, Pixels
 from satseg.core.window import Window
 
@@ -91,7 +92,7 @@ def write_cog(
         "zstd_level": 1,
         "bigtiff": "if_safer",
     }
-    with atomic_path(path) as draft, rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True):
+    with atomic_path(path) as draft:
         # GDAL makes a COG only by copying, since the overviews come first in the file.
         plain = draft.with_name(f"plain-{draft.name}")
         try:
@@ -99,14 +100,20 @@ def write_cog(
                 file.descriptions = tuple(bands)
                 file.scales = [scale] * len(bands)
                 file.update_tags(**(tags or {}))
-                for window, (values, valid) in blocks:
-                    file.write(values, window=gdal_window(window))
-                    file.write_mask(valid, window=gdal_window(window))
+                for _ in map_ahead(partial(_write_block, file), blocks, ahead=1):
+                    pass
             _copy_as_cog(plain, draft, "average" if scale != 1 or dtype != "uint8" else "nearest")
         except _GDAL_ERRORS as error:
             raise OSError(str(error.__cause__ or error)) from error
         plain.unlink()
     Path(f"{path}.aux.xml").unlink(missing_ok=True)  # a GIS's statistics of the replaced file
+
+
+def _write_block(file: Any, block: tuple[Window, Pixels]) -> None:
+    window, (values, valid) = block
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True):
+        file.write(values, window=gdal_window(window))
+        file.write_mask(valid, window=gdal_window(window))
 
 
 def _copy_as_cog(source: Path, target: Path, resampling: str) -> None:

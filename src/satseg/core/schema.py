@@ -38,7 +38,9 @@ class Schema(BaseModel):
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
             if problem["type"] == "extra_forbidden":
-                cause = str(unknown("key", key, _keys_beside(cls, problem["loc"])))
+                *tables, name = map(str, problem["loc"])
+                kind = f"key in {'.'.join(tables)}:" if tables else "key"
+                cause = str(unknown(kind, name, _keys_beside(cls, problem["loc"])))
             else:
                 cause = problem["msg"].removeprefix("Value error, ")
                 shown = problem["type"] != "missing" and not isinstance(problem["input"], dict)
@@ -59,8 +61,7 @@ def _keys_beside(schema: type[Schema], location: tuple[int | str, ...]) -> list[
     for part in location[:-1]:
         if field := schema.model_fields.get(str(part)):
             nested = (field.annotation, *get_args(field.annotation))
-            tables = (kind for kind in nested if isinstance(kind, type(Schema)))
-            schema = next(tables, schema)  # type: ignore[arg-type]
+            schema = next((kind for kind in nested if isinstance(kind, type(Schema))), schema)
     return list(schema.model_fields)
 
 

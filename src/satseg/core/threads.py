@@ -15,17 +15,14 @@ WORKERS = min(_USABLE or 1, 8)
 
 
 def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int = WORKERS
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = WORKERS
 ) -> Iterator[Result]:
-    """Like `map`, in order, with at most `workers` results computed ahead of the caller."""
-    if workers == 0:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(workers) as pool:
+    """Like `map`, in order, with up to `ahead` results in the making while the caller works."""
+    with ThreadPoolExecutor(min(ahead, WORKERS)) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > workers:
+            if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -89,7 +89,7 @@ def _class_areas(labels: Labels, scene_id: str, grid: Grid) -> Array:
     truth = labels.truth(scene_id)
     known = as_array(grid.footprint) if truth.known is None else truth.known
     parts = [known, *(clip(truth.of(name), truth.known) for name in labels.classes)]
-    return np.array([total_area(part) for part in parts]) / abs(grid.transform.determinant)
+    return np.array([total_area(part) / abs(grid.transform.determinant) for part in parts])
 
 
 def _choose_units(areas: Array) -> list[int] | None:

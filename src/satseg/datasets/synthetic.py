@@ -83,7 +83,8 @@ def _draw_objects(random: np.random.Generator, shape: Shape) -> dict[str, Geomet
     size, frame = min(shape), Grid(shape).footprint
 
     def places(per_tile: int) -> Array:
-        return shapely.points(random.uniform(0, size, (max(per_tile * size**2 // 320**2, 1), 2)))  # type: ignore[no-any-return]
+        count = max(per_tile * size**2 // 320**2, 1)
+        return np.asarray(shapely.points(random.uniform(0, size, (count, 2))))
 
     def route() -> Geometry:
         points = np.column_stack(
@@ -94,7 +95,7 @@ def _draw_objects(random: np.random.Generator, shape: Shape) -> dict[str, Geomet
 
     def boxes(centres: Iterable[Geometry], length: float, width: float) -> list[Geometry]:
         def box(centre: Geometry) -> Geometry:
-            x, y = random.uniform(0.4, 0.6, 2) * (length, width)
+            x, y = (random.uniform(0.4, 0.6) * side for side in (length, width))
             upright = shapely.box(centre.x - x, centre.y - y, centre.x + x, centre.y + y)
             return affinity.rotate(upright, random.uniform(0, 180))
 
@@ -142,8 +143,9 @@ def _photograph(
             slack_px=ratio * most_shift_px,
         ).values
 
-    swir = shrunk(light[8:], _A_RATIO, 1) * np.linspace(1, 0.6, 8)[:, None, None]
-    files = light[[4, 2, 1]], light[1:7].mean(axis=0)[None], shrunk(light[:8], _M_RATIO, 1.5), swir
+    a_bands = shrunk(light[8:], _A_RATIO, 1) * np.linspace(1, 0.6, 8)[:, None, None]
+    m_bands = shrunk(light[:8], _M_RATIO, 1.5)
+    files = light[[4, 2, 1]], light[1:7].mean(axis=0)[None], m_bands, a_bands
     return [random.normal(counts, 0.02 * counts).round().astype(np.uint16) for counts in files]
 
 

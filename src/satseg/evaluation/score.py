@@ -160,4 +160,4 @@ def _scene_areas(
         predicted = clip(polygons.get(name, truth.of(name)[:0]), truth.known)
         true = clip(truth.of(name), truth.known)
         areas.append((shared_area(predicted, true), total_area(predicted), total_area(true)))
-    return np.array(areas) * weight
+    return np.asarray(np.multiply(areas, weight))

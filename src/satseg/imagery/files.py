@@ -122,8 +122,10 @@ class ImageFile:
         """Untagged zero fill. Beyond the image counts as zero, so a thin frame is found too."""
         reach = window.grown(FILL_SIDE_PX - 1)
         inside = reach.overlap(self.grid.window)
-        zero = np.ones(reach.shape, np.uint8)
-        zero[inside.within(reach).slices] = self._all_bands_equal(0, inside)
+        _, rows, columns = inside.within(reach).slices
+        zero = np.zeros(reach.shape, np.uint8)
+        zero[rows, :] = zero[:, columns] = 1  # but not past a corner, where one pixel would do
+        zero[rows, columns] = self._all_bands_equal(0, inside)
         square = np.ones((FILL_SIDE_PX, FILL_SIDE_PX), np.uint8)
         return np.asarray(
             cv2.morphologyEx(zero, cv2.MORPH_OPEN, square)[window.within(reach).slices] > 0

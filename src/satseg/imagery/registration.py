@@ -135,7 +135,7 @@ def _whole_pixel_shift(samples: Sequence[_Sample]) -> Array:
             padded = np.pad(np.clip(band, -2, 2) * moving.valid, reach)
             total += cv2.matchTemplate(padded, template, cv2.TM_CCORR)
     strength = np.square(correlations).sum(axis=0)
-    return np.array(np.unravel_index(strength.argmax(), strength.shape), float) - reach
+    return np.array([place - reach for place in divmod(strength.argmax(), len(strength))], float)
 
 
 def _refine(samples: Sequence[_Sample], shift: Array) -> tuple[Array, float]:
@@ -171,7 +171,7 @@ def _regression_columns(sample: _Sample, shift: Array) -> Array:
         return Pixels(reference.values[window.slices], np.ones(window.shape, bool))
 
     moved = resample(read, grid, Shift(*shift).corrected(grid), grid.window).values[0]
-    whole_px = np.float32([[1, 0, round(shift[1])], [0, 1, round(shift[0])]])  # type: ignore[arg-type]
+    whole_px = np.column_stack([np.eye(2), shift[::-1].round()])
     seen = cv2.warpAffine(reference.valid.astype(np.uint8), whole_px, grid.shape[::-1]) > 0
     planes = np.concatenate([[moved, *np.gradient(moved)], moving.values])
     return np.compress((seen & moving.valid).ravel(), planes.reshape(len(planes), -1), axis=1)

@@ -261,12 +261,12 @@ def _require_overlap(scene: str, first: ImageFile, other: ImageFile) -> None:
 def _as_window(window: Any, grid: Grid) -> Window:
     if window is None:
         return grid.window
-    if not isinstance(window, Window):
-        rows, columns = window.toslices() if hasattr(window, "toslices") else window
-        (top, bottom, down), (left, right, across) = map(slice.indices, (rows, columns), grid.shape)
-        if (down, across) != (1, 1):
-            raise InputError("a window cannot have a step. Use grid=scene.grid.scaled(n).")
-        window = Window(top, left, bottom, right)
-    if window.size == 0:
+    if isinstance(window, Window):
+        return window
+    rows, columns = window.toslices() if hasattr(window, "toslices") else window
+    (top, bottom, down), (left, right, across) = map(slice.indices, (rows, columns), grid.shape)
+    if (down, across) != (1, 1):
+        raise InputError("a window cannot have a step. Use grid=scene.grid.scaled(n).")
+    if bottom <= top or right <= left:
         raise InputError(f"the window holds no pixel of a scene of {grid.shape}.")
-    return window
+    return Window(top, left, bottom, right)

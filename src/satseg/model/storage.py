@@ -47,7 +47,7 @@ def checksum(tensors: Mapping[str, Tensor]) -> str:
 
 def write_model(run: PathLike, spec: ModelSpec, members: Sequence[Member]) -> None:
     tensors = {key: tensor.clone() for key, tensor in tensors_of(members).items()}  # none shared
-    # One key only: safetensors writes several in a random order, and equal models should be equal files.
+    # One key, since safetensors writes several in any order and equal models should be equal files.
     record = json.loads(spec.model_dump_json()) | {"checksum": checksum(tensors)}
     with atomic_path(model_path(run)) as draft:
         draft.write_bytes(safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(record)}))

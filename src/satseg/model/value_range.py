@@ -53,9 +53,9 @@ def check_range(scene: Scene, values: Mapping[str, Array], levels: Mapping[str, 
     found = [problem for problem in problems if problem]
     if found and 2 * len(found) >= len(problems):
         raise InputError(
-            f"scene {scene.id} does not match the model: {found[0]}. Give imagery like the training "
-            "data, or state its --sensor or --scale and --offset. If it really is only much darker "
-            "or brighter, add --no-range-check."
+            f"scene {scene.id} does not match the model: {found[0]}. Give imagery like the "
+            "training data, or state its --sensor or --scale and --offset. If it really is only "
+            "much darker or brighter, add --no-range-check."
         )
 
 
@@ -64,17 +64,13 @@ def _problem(scene: Scene, name: str, values: Array, level: Level) -> str | None
     typical = float(np.sqrt(np.square(values, dtype=float).mean()))
     peak_count = float(np.percentile((values - offset) / scale, 99))
     # A stretched 8-bit picture scales to much the same range as real counts, so depth must tell.
-    if "int" in file.dtype and (file.spec.scale is None or file.dtype == "uint8"):
-        if (
-            level.typical_count > 255
-            and peak_count <= 255
-            and (file.dtype == "uint8" or peak_count > 0)
-        ):
-            return f"band {name} is 8-bit, and the model learnt from counts of about {level.typical_count:.0f}"
-        if level.is_8_bit and peak_count > 255 * 1.2:
-            return f"band {name} reaches {peak_count:.0f}, and the model learnt from 8-bit imagery"
+    depth_tells = "int" in file.dtype and (file.spec.scale is None or file.dtype == "uint8")
+    if depth_tells and 0 < peak_count <= 255 < level.typical_count:
+        return f"band {name} is 8-bit, against counts of {level.typical_count:.0f} in training"
+    if depth_tells and level.is_8_bit and peak_count > 300:  # resampling overshoots 255 a little
+        return f"band {name} reaches {peak_count:.0f}, against 8-bit imagery in training"
     if typical and level.typical and not 1 / _MOST_RATIO < typical / level.typical < _MOST_RATIO:
-        return f"band {name} has values of about {typical:.3g}, against {level.typical:.3g} in training"
+        return f"band {name} has values of about {typical:.3g}, not {level.typical:.3g}"
     return None
 
 

@@ -26,7 +26,7 @@ class FastElu(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.device.type != "cpu":
             return functional.elu(x)
-        return _ExpElu.apply(x)  # type: ignore[no-any-return, no-untyped-call]
+        return _ExpElu.apply(x)  # type: ignore[no-any-return]
 
 
 class Merge(nn.Conv2d):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from satseg.core.errors import InputError
-from satseg.core.threads import WORKERS, map_ahead
+from satseg.core.threads import map_ahead
 from satseg.core.types import Array, Shape
 from satseg.core.window import Window
 from satseg.nets.build import size_multiple
@@ -67,7 +67,7 @@ def predict_tiles(
         return core, _read_mirrored(read, tiling.context(core), shape)
 
     runner = _Runner(network, batch_size)
-    prepared = map_ahead(prepare, tiling.cores(shape), min(batch_size, WORKERS))
+    prepared = map_ahead(prepare, tiling.cores(shape), ahead=batch_size)
     while batch := list(islice(prepared, runner.batch_size)):
         maps = runner.run(tile for _, tile in batch if tile is not None)
         for core, tile in batch:

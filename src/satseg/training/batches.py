@@ -73,8 +73,8 @@ class Batches:
         store = PixelStore([g.grid.shape for g in self._grounds], *self._channels, device)
         parts = [(image, block) for image, g in enumerate(self._grounds) for block in g.blocks()]
         prepared = map_ahead(lambda part: self._prepared(*part), parts)
-        for part in progress_bar(iterable=parts, desc="loading", unit="block"):
-            store.put(*part, *next(prepared))
+        for image, block in progress_bar(iterable=parts, desc="loading", unit="block"):
+            store.put(image, block, *next(prepared))
         return store
 
     def _cut_from_files(self, draws: Sequence[Draw]) -> Batch:

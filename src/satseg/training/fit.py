@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from satseg.core.config import Config
-from satseg.core.errors import SatsegError
+from satseg.core.errors import InputError, SatsegError
 from satseg.core.progress import progress_bar
 from satseg.core.threads import map_ahead
 from satseg.nets.build import size_multiple
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _WARM_UP = 0.03  # of the schedule
 _TIMED_STEPS = range(2, 6)  # the first steps pay for choosing kernels
 _CURVE_POINTS = 200
+_COMPILE_FROM_PATCHES, _COMPILE_FROM_MINUTES = 1_000_000, 10
 _BAR_FORMAT = "training {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 
 
@@ -47,6 +48,11 @@ class Trainer:
         self._network = network.to(hardware.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self._config, self._hardware, self._exclusive = config, hardware, exclusive
         self._optimizer = _optimizer(network, config, hardware)
+        self._compiled: Callable[[Batch], Tensor] | None = None
+        if _compiles(config, hardware):
+            self._compiled = torch.compile(self._loss)
+        if hardware.is_cuda:
+            torch.backends.cudnn.benchmark = True  # every batch has the same shape
         scaled = hardware.dtype == torch.float16  # its small gradients would round to zero
         self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=scaled)
 
@@ -54,11 +60,26 @@ class Trainer:
         """Learn from one batch at `progress` (0 to 1) of the schedule, and return the loss."""
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate(self._config, progress)
-        self._optimizer.zero_grad()
-        loss = self._loss(Batch(*map(self._hardware.upload, batch)))
-        self._scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+        batch = Batch(*map(self._hardware.upload, batch))
+        try:
+            loss = self._find_gradients(batch)
+        except torch.OutOfMemoryError:
+            raise InputError("a batch does not fit in memory. Lower batch_size.") from None
         self._scaler.step(self._optimizer)
         self._scaler.update()
+        return loss
+
+    def _find_gradients(self, batch: Batch) -> Tensor:
+        self._optimizer.zero_grad()
+        try:
+            loss = (self._compiled or self._loss)(batch)
+            self._scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+        except Exception as error:  # a missing compiler shows in many ways
+            if self._compiled is None:
+                raise
+            log.warning("training without compilation: %s", str(error).partition("\n")[0])
+            self._compiled = None
+            return self._find_gradients(batch)
         return loss.detach()
 
     def _loss(self, batch: Batch) -> Tensor:
@@ -87,7 +108,7 @@ def fit(
     history, start = History(), time.monotonic()
     recent: list[Tensor] = []
     progress, last_point, times = 0.0, 0.0, []
-    batches = map_ahead(batch_at, range(steps) if steps else count(), workers=1)
+    batches = map_ahead(batch_at, range(steps) if steps else count(), ahead=1)
     with progress_bar(total=1.0, bar_format=_BAR_FORMAT) as bar:
         for history.steps, batch in enumerate(batches, 1):
             recent.append(trainer.step(batch, (history.steps - 0.5) / steps if steps else progress))
@@ -114,6 +135,13 @@ def learning_rate(config: Config, progress: float) -> float:
         return config.learning_rate if progress < 0.5 else config.learning_rate / 10
     warmth = min(0.05 + progress / _WARM_UP, 1)
     return config.learning_rate * warmth * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _compiles(config: Config, hardware: Hardware) -> bool:
+    """Compiling costs about a minute, and on a CPU its code is the slower."""
+    patches = (config.steps or 0) * config.batch_size
+    is_long = patches >= _COMPILE_FROM_PATCHES or (config.minutes or 0) >= _COMPILE_FROM_MINUTES
+    return hardware.is_cuda and is_long if config.compile == "auto" else config.compile
 
 
 def _optimizer(network: nn.Module, config: Config, hardware: Hardware) -> torch.optim.Optimizer:

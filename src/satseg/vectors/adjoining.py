@@ -20,7 +20,9 @@ def mosaics(grids: Sequence[Grid]) -> list[list[int]]:
     found = [[index] for index, grid in enumerate(grids) if grid.crs is None]
     for crs in dict.fromkeys(grid.crs for grid in grids if grid.crs is not None):
         members = np.flatnonzero([grid.crs == crs for grid in grids])
-        found += [members[group].tolist() for group in _connected([grids[i] for i in members])]
+        found += [
+            members[group].tolist() for group in _connected([grids[i] for i in members.tolist()])
+        ]
     return sorted(found)
 
 

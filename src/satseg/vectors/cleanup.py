@@ -48,8 +48,14 @@ class Cleanup:
                 )
             return Measure(metres, in_px=False)
 
-        areas = (measure(key, "m2") for key in ("fill_holes", "min_area", "max_area"))
-        return cls(frame, measure("close_gaps", "m"), *areas, rule.clears)
+        return cls(
+            frame,
+            close_gaps=measure("close_gaps", "m"),
+            fill_holes=measure("fill_holes", "m2"),
+            min_area=measure("min_area", "m2"),
+            max_area=measure("max_area", "m2"),
+            clears=rule.clears,
+        )
 
     def overridden(self, **ground_measures: float | None) -> "Cleanup":
         given = {key: value for key, value in ground_measures.items() if value is not None}
@@ -153,6 +159,9 @@ def simplify_together(parts: Sequence[Shapes], tolerance_px: float) -> list[Shap
         return list(parts)
     # Neighbours must have the same vertices along a border, so each pixel corner becomes one.
     matched = shapely.set_precision(shapely.segmentize(whole.polygons, 1), 1e-6, mode="pointwise")
-    simplified = shapely.coverage_simplify(matched, tolerance_px)
+    # Where a third polygon meets a border, it stays. So a pixel outside each corner pins it.
+    left, top, right, bottom = shapely.total_bounds(matched)
+    pins = [shapely.box(x, y, x + 1, y + 1) for x in (left - 1, right) for y in (top, bottom - 1)]
+    simplified = shapely.coverage_simplify([*matched, *pins], tolerance_px)[: len(matched)]
     pieces = np.split(simplified, np.cumsum([len(part) for part in parts])[:-1])
     return [part.redrawn(*repair(piece)[:2]) for part, piece in zip(parts, pieces, strict=True)]

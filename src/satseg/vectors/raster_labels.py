@@ -18,7 +18,7 @@ from satseg.core.window import Window
 from satseg.imagery.scene import Scene
 from satseg.vectors.class_maps import MOST_CLASSES, distinct, read_with_validity, strips
 from satseg.vectors.cracks import Strip
-from satseg.vectors.geometry import as_array, repair
+from satseg.vectors.geometry import as_array, intersect, repair
 from satseg.vectors.labels import no_overlap
 from satseg.vectors.tracer import Tracer
 from satseg.vectors.vector_labels import value_text
@@ -87,7 +87,8 @@ class RasterFile:
         """The part of the scene that the file covers, or None for all of it."""
         own = self._placed(scene)
         outline = reproject_outline(own.footprint, own.crs, scene.grid.crs)
-        return None if outline.covers(scene.grid.footprint) else as_array(outline)
+        whole = scene.grid.footprint
+        return None if outline.covers(whole) else intersect(as_array(outline), as_array(whole))
 
     def _placed(self, scene: Scene) -> Grid:
         """A mask with no usable CRS belongs to the scene whose grid it repeats."""

@@ -81,7 +81,7 @@ def _protect(paths: Sequence[Path], data: Dataset) -> None:
     for path in paths:
         if path.exists() and (path.resolve() in inputs or not _is_prediction(path)):
             raise InputError(
-                f"{path} is not an earlier prediction, and would be overwritten. Choose another --out."
+                f"{path} is no prediction, and would be overwritten. Choose another --out."
             )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from satseg.core.atomic import atomic_path, write_text
+from satseg.core.atomic import require_writable, write_text
 from satseg.core.config import Config, load_config
 from satseg.core.errors import InputError, listing
 from satseg.core.geotiff import bounded_cache
@@ -118,8 +118,7 @@ def _check_folder(run: Path, overwrite: bool) -> None:
         raise InputError(
             f"{run} already holds {taken[0]}. Choose another --out, or add --overwrite."
         )
-    with atomic_path(run / MODEL_FILE):
-        pass
+    require_writable(run)
 
 
 def _announce(member: Member, split: Split, hardware: object) -> None:

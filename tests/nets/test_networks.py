@@ -1,0 +1,125 @@
+import math
+
+import pytest
+import torch
+from torch.nn import functional
+
+import satseg
+import satseg.nets.build
+from satseg.nets.build import build_network, output_bias
+from satseg.nets.layers import FastElu, Merge
+from satseg.nets.losses import jaccard_loss
+from satseg.nets.unet import UNet
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def assert_same_with_gradients(ours, theirs, leaves):
+    torch.testing.assert_close(ours, theirs)
+    upstream = torch.randn_like(ours)
+    torch.testing.assert_close(*(torch.autograd.grad(y, leaves, upstream) for y in (ours, theirs)))
+
+
+def test_the_unet_has_the_published_size():
+    assert sum(weight.numel() for weight in UNet(16, 1).parameters()) == pytest.approx(
+        7.86e6, rel=2e-3
+    )
+
+
+def test_fast_elu_is_elu():
+    x = torch.linspace(-100, 100, 2001, dtype=torch.float64, requires_grad=True)
+    assert_same_with_gradients(FastElu()(x), functional.elu(x), [x])
+
+
+def test_merge_is_upsampling_concatenation_and_convolution():
+    merge = Merge(4, 2, 3).double()
+    below, skip = (
+        torch.randn(shape, dtype=torch.float64, requires_grad=True)
+        for shape in [(2, 4, 3, 5), (2, 2, 6, 10)]
+    )
+    joined = torch.cat([functional.interpolate(below, scale_factor=2), skip], dim=1)
+    plain = functional.conv2d(joined, merge.weight, padding=1)
+    assert_same_with_gradients(merge((below, skip)), plain, [below, skip, merge.weight])
+
+
+@pytest.mark.parametrize(
+    "architecture", ["unet", "FPN", "deeplabv3plus", "linknet", "pspnet", "segformer"]
+)
+def test_smp_architectures_by_name(architecture):
+    network = build_network(architecture, "resnet18", 0, "abcde", 3, pretrained=False).eval()
+    assert network(torch.zeros(1, 5, 64, 96)).shape == (1, 3, 64, 96)
+    assert output_bias(network).shape == (3,)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "encoder", "message"),
+    [
+        ("unit", None, "Did you mean 'unet'"),
+        ("fpn", "resnet19", "Did you mean 'resnet18'"),
+        ("fpn", "tu-nothing", "cannot build"),
+        ("fpn", "tu-hf-hub:a/b", "is a location"),
+    ],
+)
+def test_a_wrong_name_is_refused(architecture, encoder, message):
+    with pytest.raises(satseg.SatsegError, match=message):
+        build_network(architecture, encoder, 8, "a", 1, pretrained=False)
+
+
+@pytest.fixture
+def imagenet(monkeypatch):
+    weights = build_network("unet", "resnet18", 0, "rgb", 1, pretrained=False).encoder.state_dict()
+    monkeypatch.setattr(satseg.nets.build, "_download", lambda encoder: weights)
+    return weights
+
+
+@pytest.mark.parametrize(
+    "inputs", [["nir", "blue", "pan", "red", *"abcdefghijk", "green"], ["blue", "green", "red"]]
+)
+def test_pitfall_28_rgb_filters_meet_the_bands_of_their_names(inputs, imagenet):
+    encoder = build_network("unet", "resnet18", 0, inputs, 1, pretrained=True).encoder
+    image = torch.randn(1, len(inputs), 16, 16)
+    rgb = image[:, [inputs.index(name) for name in ("red", "green", "blue")]]
+    torch.testing.assert_close(
+        encoder.conv1(image), functional.conv2d(rgb, imagenet["conv1.weight"], stride=2, padding=3)
+    )
+
+
+def test_pitfall_26_weights_that_do_not_match_are_an_error_with_counts(imagenet):
+    imagenet["module.bn1.bias"] = imagenet.pop("bn1.bias")
+    with pytest.raises(
+        satseg.SatsegError, match=r"of 120 tensors, 1 are missing.*1 are unexpected"
+    ):
+        build_network("unet", "resnet18", 0, ["red"], 1, pretrained=True)
+
+
+def test_the_loss_on_paper():
+    # p = 1/2 on four pixels. With one positive J = 0.5 / 2.5, and with four 2 / 4.
+    targets = torch.tensor([[1.0, 0, 0, 0], [1, 1, 1, 1]]).view(1, 2, 2, 2)
+    arguments = torch.zeros(1, 2, 2, 2), targets, torch.ones(1, 1, 2, 2)
+    per_class = math.log(2) - (math.log(0.2) + math.log(0.5)) / 2
+    assert jaccard_loss(*arguments, smoothing_px=0) == pytest.approx(per_class)
+    assert jaccard_loss(*arguments, smoothing_px=0, per_class_log=False) == pytest.approx(
+        math.log(2) - math.log(0.35)
+    )
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_pitfall_14_ignored_pixels_do_not_count(exclusive):
+    logits, targets = torch.randn(2, 3, 8, 8, requires_grad=True), torch.rand(2, 3, 8, 8).softmax(1)
+    weights = (torch.rand(2, 1, 8, 8) > 0.5).float()
+    wild = torch.where(weights > 0, logits, torch.nan)
+    assert jaccard_loss(wild, targets, weights, exclusive=exclusive) == jaccard_loss(
+        logits, targets, weights, exclusive=exclusive
+    )
+    nothing = jaccard_loss(logits, targets, weights * 0, exclusive=exclusive)
+    assert nothing == 0
+    assert torch.autograd.grad(nothing, logits)[0].isfinite().all()
+
+
+def test_pitfall_15_half_precision_and_an_absent_class():
+    ones = torch.ones(1, 1, 512, 512, dtype=torch.float16)
+    loss = jaccard_loss(torch.cat([30 * ones, -30 * ones], 1), torch.cat([ones, 0 * ones], 1), ones)
+    assert loss == pytest.approx(0, abs=1e-5)

@@ -34,6 +34,13 @@ def test_fast_elu_is_elu():
     assert_same_with_gradients(FastElu()(x), functional.elu(x), [x])
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_fast_elu_is_within_a_rounding_step_for_every_half_precision_number(dtype):
+    x = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)
+    exact, step = functional.elu(x.double()), torch.finfo(dtype).eps
+    torch.testing.assert_close(FastElu()(x).double(), exact, rtol=0, atol=step, equal_nan=True)
+
+
 def test_merge_is_upsampling_concatenation_and_convolution():
     merge = Merge(4, 2, 3).double()
     below, skip = (

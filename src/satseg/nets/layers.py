@@ -6,22 +6,36 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+# Along one axis, which of a convolution's three taps each offset of the transposed one sums.
+_TAPS_PER_OFFSET = [[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]]
+
+
+def _bits(values: Tensor) -> Tensor:
+    """Floats as integers, which keep their sign, and the order of the positive ones."""
+    return values.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[values.element_size()])
+
 
 class _ExpElu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        negative_part = x.clamp(max=0).exp_().sub_(1)
-        result = torch.maximum(x, negative_part, out=negative_part)
+        result = x.exp().sub_(1)
+        bits = _bits(result)
+        torch.clamp(_bits(x), bits.new_zeros(()), bits, out=bits)
         ctx.save_for_backward(result)
         return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        return torch.ops.aten.elu_backward(gradient, 1, 1, 1, True, *ctx.saved_tensors)
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (result,) = ctx.saved_tensors
+        slope_less_one = _bits(result).clamp(max=0).view(result.dtype)
+        return torch.addcmul(gradient, gradient, slope_less_one, out=slope_less_one)
 
 
 class FastElu(nn.Module):
-    """ELU as max(x, exp(min(x, 0)) − 1): on a CPU, torch's `expm1` is ten times slower."""
+    """ELU as min(max(x, 0), exp(x) − 1). On a CPU, torch's own is up to twenty times slower.
+
+    Comparing the bits spares bfloat16 its conversions to float32 and back.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         if x.device.type != "cpu":
@@ -39,16 +53,16 @@ class Merge(nn.Conv2d):
     def __init__(self, below: int, skip: int, outputs: int) -> None:
         super().__init__(below + skip, outputs, 3, padding=1, bias=False)
         self.below = below
+        spread = torch.tensor(_TAPS_PER_OFFSET, dtype=torch.float32)
+        self.spread = nn.Buffer(torch.kron(spread, spread), persistent=False)
 
     def kernels(self) -> tuple[Tensor, Tensor]:
-        """The weights for the coarse input and for the skip connection."""
-        taps = functional.pad(self.weight[:, : self.below].flip(2, 3), (1, 1, 1, 1))
-        taps = taps[:, :, 1:] + taps[:, :, :-1]
-        taps = taps[..., 1:] + taps[..., :-1]
-        last = torch.channels_last
+        """The 4 × 4 weights for the coarse input, and the 3 × 3 ones for the skip connection."""
+        taps, fine = self.weight.split([self.below, self.in_channels - self.below], dim=1)
+        coarse = self.spread @ taps.flatten(2).permute(1, 2, 0).contiguous()
         return (
-            taps.transpose(0, 1).contiguous(memory_format=last),
-            self.weight[:, self.below :].contiguous(memory_format=last),
+            coarse.unflatten(1, (4, 4)).permute(0, 3, 1, 2),
+            fine.contiguous(memory_format=torch.channels_last),
         )
 
     def forward(self, pair: tuple[Tensor, Tensor]) -> Tensor:  # type: ignore[override]

@@ -46,7 +46,7 @@ class Trainer:
         self, network: nn.Module, config: Config, hardware: Hardware, *, exclusive: bool
     ) -> None:
         self._network = network.to(hardware.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self._config, self._hardware, self._exclusive = config, hardware, exclusive
+        self._config, self.hardware, self._exclusive = config, hardware, exclusive
         self._optimizer = _optimizer(network, config, hardware)
         self._compiled: Callable[[Batch], Tensor] | None = None
         if _compiles(config, hardware):
@@ -60,7 +60,7 @@ class Trainer:
         """Learn from one batch at `progress` (0 to 1) of the schedule, and return the loss."""
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate(self._config, progress)
-        batch = Batch(*map(self._hardware.upload, batch))
+        batch = Batch(*map(self.hardware.upload, batch))
         try:
             loss = self._find_gradients(batch)
         except torch.OutOfMemoryError:
@@ -83,10 +83,10 @@ class Trainer:
         return loss.detach()
 
     def _loss(self, batch: Batch) -> Tensor:
-        inputs, side = batch.inputs.to(self._hardware.dtype), self._config.patch_px
+        inputs, side = batch.inputs.to(self.hardware.dtype), self._config.patch_px
         if extra := -side % size_multiple(self._network):  # most encoders halve five times
             inputs = functional.pad(inputs, (0, extra, 0, extra), mode="reflect")
-        with self._hardware.autocast():
+        with self.hardware.autocast():
             logits = self._network(inputs)
         targets = batch.targets
         if self._exclusive:
@@ -108,7 +108,10 @@ def fit(
     history, start = History(), time.monotonic()
     recent: list[Tensor] = []
     progress, last_point, times = 0.0, 0.0, []
-    batches = map_ahead(batch_at, range(steps) if steps else count(), ahead=1)
+    numbers = range(steps) if steps else count()
+    # On a CPU, a second thread's torch calls would only fight the network for its cores.
+    on_cpu = trainer.hardware.device.type == "cpu"
+    batches = map(batch_at, numbers) if on_cpu else map_ahead(batch_at, numbers, ahead=2)
     with progress_bar(total=1.0, bar_format=_BAR_FORMAT) as bar:
         for history.steps, batch in enumerate(batches, 1):
             recent.append(trainer.step(batch, (history.steps - 0.5) / steps if steps else progress))

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench bench-scale bench-gpu
 
 demo: .venv/installed
 	$(BIN)/satseg demo --out demo
@@ -14,6 +14,19 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks
+
+bench-scale: .venv/installed-bench
+	$(BIN)/python -m benchmarks.scale
+
+bench-gpu: .venv/installed
+	$(BIN)/python -m benchmarks.gpu
+
+.venv/installed-bench: .venv/installed
+	$(BIN)/pip install --editable ".[bench]"
+	touch $@
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

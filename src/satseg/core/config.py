@@ -41,8 +41,8 @@ class Config(Schema):
     patch_px: Annotated[int, Field(ge=32, le=2048, multiple_of=16)] = 112
     batch_size: Annotated[int, Field(gt=0, le=4096)] = 8
     rare_share: Annotated[float, Field(ge=0, le=1)] = 0.5
-    optimizer: Literal["adamw", "nadam"] = "adamw"
-    learning_rate: Positive = 1e-3
+    optimizer: Literal["muon", "adamw", "nadam"] = "muon"
+    learning_rate: Positive = 2e-3
     weight_decay: NonNegative = 0.01
     schedule: Literal["cosine", "two-stage"] = "cosine"
     jaccard_log: Literal["per-class", "of-mean"] = "per-class"

@@ -19,6 +19,7 @@ from satseg.core.threads import map_ahead
 from satseg.nets.build import size_multiple
 from satseg.nets.hardware import Hardware
 from satseg.nets.losses import jaccard_loss
+from satseg.nets.muon import Muon
 from satseg.nets.patches import Batch
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ class Trainer:
     def _loss(self, batch: Batch) -> Tensor:
         inputs, side = batch.inputs.to(self.hardware.dtype), self._config.patch_px
         if extra := -side % size_multiple(self._network):  # most encoders halve five times
-            inputs = functional.pad(inputs, (0, extra, 0, extra), mode="reflect")
+            inputs = functional.pad(inputs, (0, extra, 0, extra), mode="replicate")
         with self.hardware.autocast():
             logits = self._network(inputs)
         targets = batch.targets
@@ -149,6 +150,9 @@ def _compiles(config: Config, hardware: Hardware) -> bool:
 
 def _optimizer(network: nn.Module, config: Config, hardware: Hardware) -> torch.optim.Optimizer:
     weights, decay = network.parameters(), config.weight_decay
+    if config.optimizer == "muon":
+        dtype = torch.bfloat16 if hardware.dtype == torch.bfloat16 else torch.float32
+        return Muon(weights, decay, dtype)
     if config.optimizer == "nadam":
         return torch.optim.NAdam(weights, weight_decay=decay, decoupled_weight_decay=True)
     return torch.optim.AdamW(weights, weight_decay=decay, fused=hardware.device.type != "mps")

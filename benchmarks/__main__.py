@@ -9,6 +9,7 @@ from benchmarks.harness import HEADER, Skipped
 
 CASES = {
     "predict": "prediction",
+    "predict_files": "prediction",
     "train_step": "training",
     "patches": "training",
     "open_tile": "imagery",

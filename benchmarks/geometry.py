@@ -1,5 +1,6 @@
 """Polygons and scores, on the real DSTL labels at full size."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -13,6 +14,8 @@ from benchmarks.harness import CACHE, DSTL_SHAPE, Row, race, real_data, require
 from satseg.core.threads import WORKERS
 from satseg.datasets.wkt import dstl_transform
 from satseg.dstl import mask_to_wkt, wkt_to_mask
+
+warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
 
 DENSE_TILE = "6100_2_3"
 WKT = "MultipolygonWKT"

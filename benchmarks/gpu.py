@@ -8,10 +8,10 @@ import torch
 from benchmarks.harness import DSTL_SHAPE, HEADER, Row, race
 from satseg.core.config import load_config
 from satseg.core.window import Window
+from satseg.nets.arrays import predict_tiled
 from satseg.nets.d4 import D4
 from satseg.nets.hardware import choose_hardware
 from satseg.nets.patches import Draw, PixelStore
-from satseg.nets.tiler import predict_tiled
 from satseg.nets.unet import UNet
 from satseg.training.fit import Trainer, fit
 

@@ -32,7 +32,7 @@ class Row:
 HEADER = f"{Row('work', 'satseg', 'beside', 'theirs', 'ratio', 'agreement')}\n{Row(*['---'] * 6)}"
 
 
-def race(*contenders, repeats=REPEATS):
+def race(*contenders, repeats=REPEATS, summary=statistics.median):
     """Each one's median seconds and last result. They take turns, so drift hits all alike."""
     times, results = [[] for _ in contenders], [None] * len(contenders)
     for _ in range(repeats):
@@ -41,7 +41,7 @@ def race(*contenders, repeats=REPEATS):
             start = time.perf_counter()
             results[index] = contender()
             times[index].append(time.perf_counter() - start)
-    return [statistics.median(own) for own in times], results
+    return [summary(own) for own in times], results
 
 
 def require(agrees, finding):

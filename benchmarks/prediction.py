@@ -2,6 +2,8 @@
 
 import copy
 import multiprocessing
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch.nn import functional
 
 import satseg
 from benchmarks.harness import CACHE, DSTL_SHAPE, Row, race, real_data, require
+from benchmarks.imagery import full_size_tile
 from benchmarks.plain import PlainUNet, flops_per_px, recipe_tiling
 from satseg.nets.hardware import cpu_has_bfloat16
 from satseg.nets.unet import UNet
@@ -58,7 +61,7 @@ def convolution_ceiling():
             torch.randn(s).to(DTYPE, memory_format=torch.channels_last) for s in shapes
         )
         (seconds,), _ = race(
-            lambda x=image, w=weights: functional.conv2d(x, w, padding=1), repeats=15
+            lambda x=image, w=weights: functional.conv2d(x, w, padding=1), repeats=15, summary=min
         )
         rates.append(2 * 2 * 9 * channels**2 * side**2 / seconds)
     return max(rates)
@@ -92,7 +95,7 @@ def predict():
         found, true = result[0, :side, :side] > 0.5, roads[:side, :side]
         return (found & true).sum() / (found | true).sum()
 
-    work, own = "predict a DSTL-size scene with D4", f"{seconds[0]:.1f} s, {rates[0]:.2f} Mpx/s"
+    work, own = "predict a DSTL-size array with D4", f"{seconds[0]:.1f} s, {rates[0]:.2f} Mpx/s"
     peers = [
         ("the recipe's tiling", RECIPE_CROP_PX),
         ("the same with satseg's allocator setting", RECIPE_CROP_PX),
@@ -100,7 +103,9 @@ def predict():
     ]
     for (peer, side), rate, result in zip(peers, rates[1:], maps[1:], strict=True):
         mine, theirs = jaccard(maps[0], side), jaccard(result, side)
-        agreement = require(mine > theirs - 0.005, f"road Jaccard {mine:.3f} and {theirs:.3f}")
+        same = np.mean((maps[0][:, :side, :side] > 0.5) == (result > 0.5))
+        finding = f"{same:.1%} of pixels; road Jaccard {mine:.3f} and {theirs:.3f}"
+        agreement = require(same > 0.95 and theirs > 0.1 and mine > theirs - 0.005, finding)
         yield Row(
             work,
             own,
@@ -119,3 +124,25 @@ def predict():
         f"{ceiling:.2f} Mpx/s",
         f"{rates[0] / ceiling:.0%}",
     )
+
+
+def predict_files():
+    """The whole command, from four files to a COG, on the synthetic full-size tile."""
+    folder, run = full_size_tile(), CACHE / "tile-run"
+    if not (run / "model.safetensors").exists():
+        satseg.train(folder, run, validation="none", steps=20)
+    command = [
+        sys.executable,
+        "-m",
+        "satseg",
+        "predict",
+        folder,
+        "--model",
+        run,
+        "--out",
+        CACHE / "pred",
+    ]
+    (seconds,), _ = race(
+        lambda: subprocess.run(command, check=True, capture_output=True), repeats=1
+    )
+    yield Row("`satseg predict` on such a tile, from start to COG (one run)", f"{seconds:.1f} s")

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from functools import partial
 
 import numpy as np
 import torch
@@ -22,9 +23,7 @@ PATCHES = 1024
 
 def prepared(batch_size):
     data = satseg.open_dataset(real_data("spacenet-roads"))
-    config = resolve(
-        load_config("dstl", {"batch_size": batch_size}), list(data.values()), data.classes
-    )
+    config = resolve(load_config("dstl", {"batch_size": batch_size}), data, data.ids)
     setup = set_up(data, data.split("none").train, config)
     hardware = choose_hardware(setup.member.network, "cpu")
     return (
@@ -42,7 +41,9 @@ def train_step():
     plain = PlainUNet(16, 1)
     plain.load_state_dict(network.state_dict())
     trainer, optimizer = (
-        Trainer(network, config, hardware, exclusive=False),
+        Trainer(
+            network, config.model_copy(update={"optimizer": "adamw"}), hardware, exclusive=False
+        ),
         torch.optim.AdamW(plain.parameters()),
     )
     stack = np.concatenate([spec.standardise(scene.read(spec.inputs)), data.labels.coverage(scene)])
@@ -66,9 +67,13 @@ def train_step():
     agreement = require(
         abs(mine - theirs) < 0.01 * theirs, f"first loss {mine:.3f} and {theirs:.3f}"
     )
-    seconds, _ = race(lambda: fit(trainer, batches, steps=STEPS, deadline=np.inf), plain_loop)
+    with_muon = Trainer(copy.deepcopy(network), config, hardware, exclusive=False)
+    ours, muon = (
+        partial(fit, t, batches, steps=STEPS, deadline=np.inf) for t in (trainer, with_muon)
+    )
+    seconds, _ = race(ours, plain_loop, muon, repeats=5)
     rates = [f"{STEPS * BATCH_SIZE / time:.1f} patches/s" for time in seconds]
-    work = f"train the U-Net, sampling included, batches of {BATCH_SIZE}"
+    work = f"train the U-Net with AdamW, sampling included, batches of {BATCH_SIZE}"
     yield Row(
         work,
         rates[0],
@@ -77,13 +82,14 @@ def train_step():
         f"{seconds[1] / seconds[0]:.1f}×",
         agreement,
     )
+    yield Row("the same with Muon, the default", rates[2], ratio=f"{seconds[1] / seconds[2]:.1f}×")
 
 
 def patches():
     from torchgeo.datasets import RasterDataset
     from torchgeo.samplers import RandomGeoSampler
 
-    data, _, _, _, batches = prepared(32)
+    (loading,), ((data, _, _, _, batches),) = race(lambda: prepared(32), repeats=1)
     pan, bands = (RasterDataset(data.root / folder) for folder in ("PAN", "MUL"))
     both = pan & bands
     sampler = RandomGeoSampler(
@@ -110,8 +116,8 @@ def patches():
     )
     yield Row(
         "cut aligned, labelled, augmented 112² patches",
-        f"{10 * PATCHES / mine:,.0f} patches/s",
-        "TorchGeo's random sampler, with no labels or augmentation",
+        f"{10 * PATCHES / mine:,.0f} patches/s, after {loading:.1f} s of loading",
+        "TorchGeo's random sampler, from the files, with no labels or augmentation",
         f"{PATCHES / theirs:,.0f} patches/s",
         f"{10 * theirs / mine:.1f}×",
         require(likeness > 0.95, f"bands correlate at {likeness:.3f}"),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from satseg.imagery.scene import Scene as Scene
     from satseg.model.model import Model as Model
     from satseg.model.model import load_model as load_model
-    from satseg.nets.tiler import predict_tiled as predict_tiled
+    from satseg.nets.arrays import predict_tiled as predict_tiled
     from satseg.vectors.polygonize import polygonize as polygonize
     from satseg.vectors.polygonize import write_polygons as write_polygons
     from satseg.workflows.demo import demo as demo
@@ -42,7 +42,7 @@ _HOMES = {
     "open_scene": "datasets.opening",
     "polygonize": "vectors.polygonize",
     "predict": "workflows.predict",
-    "predict_tiled": "nets.tiler",
+    "predict_tiled": "nets.arrays",
     "score": "evaluation.score",
     "train": "workflows.train",
     "write_polygons": "vectors.polygonize",

@@ -10,7 +10,7 @@ from rio_cogeo.cogeo import cog_validate
 import satseg
 from satseg.core.atomic import atomic_path
 from satseg.core.vector_files import read_contents, read_vectors
-from tests.helpers import UTM, ground_box, prediction, utm
+from tests.helpers import UTM, ground_box, prediction, utm, write_vectors
 
 FORMATS = [".gpkg", ".geojson", ".shp", ".parquet"]
 
@@ -86,3 +86,14 @@ def test_a_shapefile_with_no_crs_does_not_inherit_an_old_one(tmp_path):
     satseg.polygonize(square()).save(tmp_path / "map.shp")
     satseg.polygonize(prediction({"a": np.ones((2, 2), bool)})).save(tmp_path / "map.shp")
     assert pyogrio.read_info(tmp_path / "map.shp")["crs"] is None
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_only_satsegs_own_maps_are_replaced(suffix, tmp_path):
+    path = write_vectors(tmp_path / f"labels{suffix}", [ground_box(0, 0, 1, 1)] * 2)
+    with pytest.raises(satseg.SatsegError, match="--overwrite"):
+        satseg.write_polygons(square(), path)
+    assert len(read_vectors(path)) == 2
+    satseg.write_polygons(square(), path, overwrite=True)
+    satseg.write_polygons(square("other"), path)
+    assert read_vectors(path)["class"].tolist() == ["other"]

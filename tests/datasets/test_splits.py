@@ -75,3 +75,18 @@ def test_none_and_bad_choices(town_data):
         town_data.split("a,b,c")
     with pytest.raises(satseg.SatsegError, match="unknown labelled scene 'd'"):
         town_data.split("d")
+
+
+def test_chips_placed_without_a_crs_still_share_ground(tmp_path):
+    for east in (0, 16):
+        write_tif(
+            tmp_path / f"{east}.tif",
+            np.ones((64, 64), np.uint8),
+            transform=utm(west=WEST + east),
+            crs=None,
+        )
+    data = satseg.open_dataset(
+        tmp_path, labels=write_vectors(tmp_path / "l.gpkg", [ground_box(0, 0, 70, 9)], crs=None)
+    )
+    with pytest.raises(satseg.SatsegError, match="leave no ground"):
+        data.split("16")

@@ -149,3 +149,17 @@ def test_mismatches_are_errors(two_scenes):
         satseg.score(prediction({"road": ones}, scene="z"), two_scenes[1])
     with pytest.raises(satseg.SatsegError, match="has the classes river, and the data have road"):
         satseg.score(prediction({"river": ones}, scene="a"), two_scenes[1])
+
+
+def test_another_tools_class_raster_is_read_as_the_labels_are(tmp_path):
+    values = np.repeat(np.arange(4, dtype=np.uint8), 100).reshape(40, 10)
+    image, mask = write_tif(tmp_path / "s.tif", values + 1), write_tif(tmp_path / "m/s.tif", values)
+    data = satseg.open_dataset(image, labels=mask, classes={"water": 0, "tree": [1, 3], "roof": 2})
+    assert satseg.score(mask, data).mean_jaccard == 1
+    only_roofs = write_tif(tmp_path / "p/s.tif", values * (values == 2))
+    assert satseg.score(only_roofs, data).classes["roof"].jaccard == 1
+
+
+def test_polygon_options_are_refused_for_finished_polygons(town, town_data):
+    with pytest.raises(satseg.SatsegError, match="min_area cannot change"):
+        satseg.score(town / "labels.gpkg", town_data, min_area=5)

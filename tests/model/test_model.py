@@ -133,7 +133,7 @@ def test_nodata_is_masked_and_empty_tiles_are_not_run(town_model, tmp_path):
 @pytest.mark.parametrize("downscale", [1, 1.7])
 def test_a_file_holds_what_memory_holds_across_blocks(downscale, town_model, tmp_path):
     path = write_tif(tmp_path / "a.tif", np.tile(IMAGE, (1, 7, 12)), names=BANDS)
-    model = with_member(town_model, downscale=downscale, tile_px=192, margin_px=112, tta="none")
+    model = with_member(town_model, downscale=downscale, tile_px=192, margin_px=128, tta="none")
     whole = with_member(model, tile_px=2048).predict(satseg.open_scene(path)).array
     with rasterio.open(satseg.predict(model, path, tmp_path / "pred") / "a.tif") as file:
         assert np.abs(file.read() / 255 - whole).max() < 0.6 / 255

@@ -4,10 +4,10 @@ import torch
 
 from satseg.core.config import Config
 from satseg.core.window import Window
+from satseg.nets.arrays import predict_tiled
 from satseg.nets.d4 import D4
 from satseg.nets.hardware import choose_hardware
 from satseg.nets.patches import Draw, PixelStore
-from satseg.nets.tiler import predict_tiled
 from satseg.nets.unet import UNet
 from satseg.training.fit import Trainer, fit
 

@@ -61,7 +61,7 @@ def test_d4_is_the_mean_over_the_eight_turned_kernels(mean):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.03)])
-def test_the_tuned_path_gives_the_plain_result_and_spares_the_module(precision, tolerance):
+def test_the_tuned_path_gives_the_plain_result_and_spares_the_module(precision, tolerance, caplog):
     torch.manual_seed(0)
     network, image = UNet(3, 2, 4), noise(3, 64, 96)
     for _ in range(20):
@@ -70,6 +70,7 @@ def test_the_tuned_path_gives_the_plain_result_and_spares_the_module(precision, 
     result = satseg.predict_tiled(network, image, tta="none", precision=precision)
     assert network.training
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
+    assert "untuned" not in caplog.text
     padded = torch.from_numpy(np.pad(image, ((0, 0), (16, 16), (16, 16)), "reflect"))
     expected = network.eval()(padded[None])[0, :, 16:-16, 16:-16].sigmoid().detach().numpy()
     assert np.abs(result - expected).max() < tolerance
@@ -123,7 +124,39 @@ def test_the_tensor_code_needs_no_geospatial_library():
         [
             sys.executable,
             "-c",
-            f"import sys; {blocked}; import satseg.nets.tiler, satseg.training.fit",
+            f"import sys; {blocked}; import satseg.nets.arrays, satseg.training.fit",
         ],
         check=True,
     )
+
+
+class Odd(nn.Module):
+    """Modules as people write them, with habits that tuning would break."""
+
+    def __init__(self, habit):
+        super().__init__()
+        self.habit = habit
+        self.layers = nn.Sequential(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.ReLU())
+        self.layers[1].running_mean += 1
+
+    def forward(self, x):
+        if self.habit == "raw counts":
+            return self.layers((x - 10_000) / 5)
+        if self.habit == "flat view":
+            return self.layers(x - 10_000).view(len(x), -1).view(x.shape)
+        first = self.layers[0](x - 10_000)
+        return first + self.layers[1:](first)
+
+
+@pytest.mark.parametrize(
+    ("habit", "precision"),
+    [("raw counts", "bfloat16"), ("flat view", "float32"), ("sliced", "float32")],
+)
+def test_a_module_that_tuning_would_change_runs_as_it_is(habit, precision, caplog):
+    torch.manual_seed(0)
+    module, image = Odd(habit), 10_000 + 5 * noise(2, 40, 50)
+    result = satseg.predict_tiled(module, image, tta="none", precision=precision)
+    assert module.training
+    expected = module.eval()(torch.from_numpy(image)[None])[0].sigmoid().detach().numpy()
+    assert np.abs(result - expected).max() < 1e-5
+    assert "untuned" in caplog.text

@@ -209,3 +209,31 @@ def test_real_geopackages(real_data, tmp_path):
     )
     with pytest.raises(satseg.SatsegError, match="feature 1 is a point"):
         cover(world, real_data / "formats/test_gpkg_nulls.gpkg")
+
+
+def test_of_exclusive_polygons_that_overlap_the_smaller_wins(image, tmp_path):
+    labels = write_vectors(
+        tmp_path / "l.gpkg", [SQUARE, ground_box(0, 0, 30, 30)], kind=["house", "field"]
+    )
+    assert cover(image, labels, class_field="kind", exclusive=True)[0] == {
+        "field": 800,
+        "house": 100,
+    }
+
+
+def test_listed_values_that_no_label_has_are_reported(image, tmp_path, caplog):
+    labels = write_vectors(tmp_path / "l.gpkg", [SQUARE], kind=["Pine"])
+    assert cover(image, labels, class_field="kind", classes={"tree": "pine"})[0] == {"tree": 0}
+    assert "no label has the value pine; they have Pine" in caplog.text
+    with pytest.raises(satseg.SatsegError, match="need a class_field"):
+        cover(image, labels, ignore="Pine")
+
+
+def test_masks_that_would_be_misread_are_refused(image, tmp_path):
+    with pytest.raises(satseg.SatsegError, match="If each band is a class"):
+        cover(
+            image, write_tif(tmp_path / "m.tif", np.uint8([class_values() == n for n in (1, 2, 3)]))
+        )
+    write_tif(image.with_name("b.tif"), np.ones((3, 40, 40), np.uint8), transform=utm(west=0))
+    with pytest.raises(satseg.SatsegError, match="cannot say which scene"):
+        cover(image.parent, write_tif(tmp_path / "m.png", class_values(), crs=None))

@@ -251,3 +251,54 @@ def test_other_tools_rasters(tmp_path):
 def test_bad_predictions_are_refused(array, options, message, tmp_path):
     with pytest.raises(satseg.SatsegError, match=message):
         satseg.polygonize(write_tif(tmp_path / "s.tif", array), **options)
+
+
+def test_where_exclusive_scenes_overlap_the_first_decides():
+    yes, no = np.ones((40, 40), bool), np.zeros((40, 40), bool)
+    west = prediction({"a": yes, "b": no}, crs=UTM, exclusive=True, scene="west")
+    east = prediction(
+        {"a": no, "b": yes}, crs=UTM, exclusive=True, transform=utm(west=WEST + 30), scene="east"
+    )
+    assert areas(satseg.polygonize([west, east])) == {"a": [1600], "b": [1200]}
+    assert areas(satseg.polygonize([west, east], join=False)) == {"a": [1600], "b": [1600]}
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_the_rules_hold_after_simplifying(exclusive):
+    first, second = smooth_noise(np.random.default_rng(0), (2, 120, 120))
+    raster = prediction(
+        {"a": first, "b": second}, rules={"a": {"clears": ["b"]}}, exclusive=exclusive
+    )
+    pieces = satseg.polygonize(raster, min_area=20, simplify=2).geometry
+    assert shapely.area(pieces).min() >= 20
+    assert shapely.area(pieces).sum() == pytest.approx(shapely.union_all(pieces).area)
+
+
+def test_closing_in_blocks_equals_closing_the_whole():
+    mask = smooth_noise(np.random.default_rng(0), (200, 300), 3) > 0.55
+    whole = shapely.union_all(polygons(mask))
+    expected = whole.buffer(1.6, join_style="mitre").buffer(-1.6, join_style="mitre")
+    closed = satseg.polygonize(
+        prediction({"a": mask}, rules={"a": {"close_gaps_px": 3.2}})
+    ).geometry
+    assert expected.area > whole.area + 50
+    assert shapely.union_all(closed).symmetric_difference(expected).area < 0.01
+    assert len(closed) == len(expected.geoms)
+
+
+def test_an_object_across_the_antimeridian_keeps_its_area():
+    raster = prediction(
+        {"a": np.ones((60, 60), bool)}, crs="EPSG:32660", transform=utm(1000, 800_000, 100_000)
+    )
+    table = satseg.polygonize(raster, crs=4326).to_geodataframe()
+    assert sorted(np.sign(table.bounds.minx)) == [-1, 1]
+    assert table.area_m2.sum() == pytest.approx(3.6e9, rel=0.01)
+
+
+def test_nodata_in_one_band_spares_the_others(tmp_path):
+    bands = np.stack([np.full((4, 4), 0.9), np.full((4, 4), np.nan), np.full((4, 4), -9999)])
+    assert areas(satseg.polygonize(write_tif(tmp_path / "s.tif", bands, nodata=-9999))) == {
+        "b1": [16],
+        "b2": [],
+        "b3": [],
+    }

@@ -23,7 +23,7 @@ def test_unnamed_bands_are_read_as_in_training_and_named_ones_by_name(town, town
     write_tif(tmp_path / "new/reversed.tif", image[::-1], names=BANDS[::-1])
     shutil.copy(town / "images/a.tif", tmp_path / "new")
     result = run("predict", tmp_path / "new", "--model", town_run, "--out", tmp_path / "pred")
-    assert "as in training: red, green, blue, nir" in result.stderr
+    assert "as in training: bands red, green, blue, nir" in result.stderr
     for name in ("unnamed", "reversed"):
         assert np.array_equal(read(tmp_path / f"pred/{name}.tif"), read(tmp_path / "pred/a.tif"))
 
@@ -105,3 +105,49 @@ def test_a_cog_over_http_predicts_as_the_local_file(town_run, tmp_path, monkeypa
         assert "bytes=" in server.stdout.read()
     satseg.predict(town_run, local, tmp_path / "local", tta="none")
     assert (tmp_path / "remote/big.tif").read_bytes() == (tmp_path / "local/big.tif").read_bytes()
+
+
+def seen_by(model, source):
+    data = satseg.open_dataset(source, layout=model.spec.layout)
+    return data[data.ids[0]].read("red")
+
+
+def test_settings_from_training_yield_to_what_a_new_file_states(town, tmp_path):
+    image = roofs(0)[0] + 1000
+    options = {"sensor": "sentinel2", "offset": -0.1, "bands": BANDS, "nodata": 0}
+    data = satseg.open_dataset(
+        write_tif(tmp_path / "a.tif", image), labels=town / "labels.gpkg", **options
+    )
+    model = satseg.train(data, validation="none", **TINY)
+    reflectance = np.float32(image * 1e-4 - 0.1)
+    reflectance[:, :9] = -9999
+    for path in (
+        write_tif(tmp_path / "b.tif", image),
+        write_tif(tmp_path / "c.tif", reflectance, nodata=-9999),
+    ):
+        assert seen_by(model, path).array[0, 9:] == pytest.approx(reflectance[0, 9:], abs=1e-6)
+    assert not seen_by(model, tmp_path / "c.tif").valid[:9].any()
+
+
+def test_a_correction_to_wrong_descriptions_is_remembered(town, tmp_path):
+    data = satseg.open_dataset(
+        town / "images/a.tif", labels=town / "labels.gpkg", bands=BANDS[::-1]
+    )
+    model = satseg.train(data, validation="none", **TINY)
+    assert np.array_equal(seen_by(model, town / "images/a.tif").array[0], roofs(0)[0][3])
+
+
+def test_unnamed_bands_must_be_as_many_as_in_training(town, tmp_path):
+    image = roofs(0)[0]
+    data = satseg.open_dataset(
+        write_tif(tmp_path / "a_ms.tif", image).with_name("{id}_ms.tif"),
+        labels=town / "labels.gpkg",
+    )
+    model = satseg.train(data, validation="none", **TINY)
+    assert [path.name for path in satseg.predict(model, tmp_path, tmp_path / "pred").iterdir()] == [
+        "a.tif"
+    ]
+    with pytest.raises(satseg.SatsegError, match="has 8 bands and the model's training data had 4"):
+        satseg.predict(
+            model, write_tif(tmp_path / "b.tif", np.tile(image, (2, 1, 1))), tmp_path / "pred"
+        )

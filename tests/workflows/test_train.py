@@ -4,12 +4,13 @@ import time
 
 import numpy as np
 import pytest
+import rasterio.features
 import shapely
 
 import satseg
 from satseg.core.config import load_config
 from satseg.training.fit import learning_rate
-from tests.helpers import TINY, ground_box, roofs, run, smooth_noise, write_tif, write_vectors
+from tests.helpers import TINY, ground_box, roofs, run, smooth_noise, utm, write_tif, write_vectors
 
 
 def test_a_run_holds_the_score_that_predict_and_score_give(town_data, town_run, tmp_path):
@@ -129,3 +130,33 @@ def test_a_model_is_replaced_only_on_request(town_data, tmp_path):
         satseg.train(town_data, tmp_path, **TINY)
     satseg.train(town_data, tmp_path, overwrite=True, seed=1, **TINY)
     assert satseg.load_model(tmp_path).id != first.id
+
+
+def test_held_out_blocks_do_not_touch_the_model(town, tmp_path):
+    def opened(image):
+        return satseg.open_dataset(
+            write_tif(tmp_path / "a.tif", image), labels=town / "labels.gpkg"
+        )
+
+    image = roofs(0)[0]
+    data = opened(image)
+    held_out = rasterio.features.rasterize(data.split().validation["a"], (96, 96), transform=utm())
+    first = satseg.train(data, **TINY | {"steps": 10})
+    assert (
+        satseg.train(opened(image + 99 * held_out.astype(np.uint16)), **TINY | {"steps": 10}).id
+        == first.id
+    )
+
+
+def test_a_mistyped_image_path_or_mixed_depths_stop_the_run(town, tmp_path):
+    for name, dtype in (("a", np.uint16), ("b", np.uint8)):
+        write_tif(tmp_path / f"img/{name}.tif", roofs(0)[0].astype(dtype), names=list("wxyz"))
+    labels = (town / "labels.gpkg").as_posix()
+    text = f'[labels]\npath = "{labels}"\n[[images]]\npath = "img/{{id}}.tif"\n'
+    for extra, message in (
+        ("", "8-bit in scene b"),
+        ('[[images]]\npath = "NIR/{id}.tif"', "no scene has a file like"),
+    ):
+        (tmp_path / "dataset.toml").write_text(text + extra)
+        with pytest.raises(satseg.SatsegError, match=message):
+            satseg.train(tmp_path, validation="none", **TINY)

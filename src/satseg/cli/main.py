@@ -123,6 +123,8 @@ def predict(data: str, runs: tuple[str, ...], out: str, **options: Any) -> None:
 @click.option("--out", required=True, metavar="FILE", help=".gpkg, .geojson, .shp or .parquet.")
 @shared.polygons
 @click.option("--crs", help="Of the output. [default: the scenes' own, or WGS 84 if they differ]")
+@click.option("--join/--no-join", default=True, help="Merge objects across adjoining scenes.")
+@click.option("--overwrite", is_flag=True, help="Replace a file that satseg did not write.")
 def polygons(pred: str, out: str, **options: Any) -> None:
     """Turn predictions into a vector file, and count its objects."""
     for name, count in satseg.write_polygons(pred, out, **options).items():

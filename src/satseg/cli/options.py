@@ -59,6 +59,7 @@ labels = _together(
     click.option("--line-width-px", type=float, help="The same, for imagery with no CRS."),
     click.option("--ignore", metavar="V,V", callback=_split, help="Label values to leave out."),
     click.option("--aoi", metavar="FILE", help="Polygons round the ground that is labelled."),
+    click.option("--aoi-layer", help="The layer of that file, if it has several."),
     _flag("--sparse", "Ground outside every label is unknown, not background."),
     click.option(
         "--exclusive/--overlapping",

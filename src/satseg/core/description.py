@@ -1,12 +1,16 @@
 """The schema of `dataset.toml`."""
 
-from typing import Self
+import math
+from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from satseg.core.schema import Names, Positive, Schema
 
-LabelValue = int | float | str
+LabelValues = Annotated[
+    tuple[int | float | str, ...],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+]
 
 
 class ImageSpec(Schema):
@@ -15,9 +19,14 @@ class ImageSpec(Schema):
     path: str
     sensor: str | None = None
     bands: Names | None = None
-    scale: float | None = None
+    scale: Positive | None = None
     offset: float | None = None
-    nodata: float | None = Field(default=None, allow_inf_nan=True)
+    nodata: float | None = None
+
+    @field_validator("nodata", mode="before")
+    @classmethod
+    def _nan_is_always_nodata(cls, value: object) -> object:
+        return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class LabelSpec(Schema):
@@ -27,13 +36,14 @@ class LabelSpec(Schema):
     layer: str | None = None
     class_field: str | None = None
     class_name: str | None = None
-    classes: dict[str, tuple[LabelValue, ...]] | None = None
-    ignore: tuple[LabelValue, ...] = ()
+    classes: dict[str, LabelValues] | None = None
+    ignore: LabelValues = ()
     line_width_m: Positive | None = None
     line_width_px: Positive | None = None
     sparse: bool = False
     exclusive: bool | None = None
     aoi: str | None = None
+    aoi_layer: str | None = None
     match_radius_m: Positive | dict[str, Positive] | None = None
     match_radius_px: Positive | dict[str, Positive] | None = None
 
@@ -54,9 +64,25 @@ class Description(Schema):
     register_bands: bool | None = None
 
 
+class Header(Schema):
+    """What an image file says about itself."""
+
+    count: int
+    descriptions: tuple[str, ...]
+    scaling: str  # the kind of number, and each band's scale and offset
+    nodata: str
+
+
+class Remembered(Schema):
+    """A training file: how it was described, with its band names filled in, and its header."""
+
+    spec: ImageSpec
+    header: Header
+
+
 class Layout(Schema):
     """What a model remembers of its training files, to read new ones in the same way."""
 
-    images: tuple[ImageSpec, ...] = ()
+    images: tuple[Remembered, ...] = ()
     labels_path: str | None = None
     register_bands: bool | None = None

@@ -51,6 +51,11 @@ class Features:
         crs = self.crs and self.crs.to_wkt()
         return geopandas.GeoDataFrame(self.columns, geometry=self.geometry, crs=crs)
 
-    def save(self, path: PathLike) -> None:
-        """Write a `.gpkg`, `.geojson`, `.shp` or `.parquet` file."""
-        write_features(path, [(self.geometry, self.columns)], self.crs, self.contents)
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a `.gpkg`, `.geojson`, `.shp` or `.parquet` file.
+
+        A file that satseg did not write is replaced only with `overwrite`.
+        """
+        write_features(
+            path, [(self.geometry, self.columns)], self.crs, self.contents, overwrite=overwrite
+        )

@@ -1,5 +1,6 @@
 """Opening rasters with clear errors, and writing Cloud Optimized GeoTIFFs block by block."""
 
+import re
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,7 +27,8 @@ _warning_filters = threading.RLock()  # `catch_warnings` is not safe across thre
 
 
 def is_remote(path: PathLike) -> bool:
-    return "://" in str(path) or str(path).startswith("/vsi")
+    """Whether only GDAL can find it: a URL, or a name such as `NETCDF:scene.nc:red`."""
+    return bool(re.match(r"/vsi|[A-Z][A-Z0-9_]+:|[\w+]+://", str(path)))
 
 
 def open_raster(path: PathLike, mode: str = "r", **options: Any) -> Any:

@@ -85,7 +85,24 @@ def reproject(geometries: Geometry, source: CRS | None, target: CRS | None) -> G
     if source is None or target is None or source == target:
         return geometries
     project = transformer(source, target).transform
-    return shapely.transform(geometries, lambda xy: np.column_stack(project(*xy.T)))
+    moved = shapely.transform(geometries, lambda xy: np.column_stack(project(*xy.T)))
+    if not target.is_geographic or source.is_geographic:
+        return moved
+    moved = np.asarray(moved, object)
+    bounds = shapely.bounds(moved)
+    wraps = np.isfinite(bounds).all(axis=-1) & (bounds[..., 2] > bounds[..., 0] + 180)
+    moved[wraps] = [_cut_at_antimeridian(geometry) for geometry in moved[wraps]]
+    return moved[()]
+
+
+def _cut_at_antimeridian(geometry: Geometry) -> Geometry:
+    """In degrees, an outline that crosses 180° jumps round the globe. Make it two parts."""
+    jumps = np.abs(np.diff(shapely.get_coordinates(geometry)[:, 0])) > 300
+    if not jumps.any():
+        return geometry
+    whole = shapely.make_valid(shapely.transform(geometry, lambda xy: xy + (xy < [0, -90]) * 360))
+    east, west = (whole.intersection(shapely.box(x, -90, x + 180, 90)) for x in (0, 180))
+    return east.union(apply_affine(west, Affine.translation(-360, 0)))
 
 
 def reproject_outline(outline: Geometry, source: CRS | None, target: CRS | None) -> Geometry:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -55,6 +56,8 @@ class Raster:
 
     def save(self, path: PathLike) -> None:
         """Write a COG: imagery as float32, a prediction as `satseg predict` writes it."""
+        if Path(path).suffix.lower() not in (".tif", ".tiff"):
+            raise InputError(f"cannot write {path}: a GeoTIFF's name must end in .tif.")
         blocks = [(self.grid.window, Pixels(self.array, self.valid))]
         if self.decoding is None:
             write_cog(path, blocks, self.grid, self.bands, "float32")

@@ -33,6 +33,7 @@ class Contents(Schema):
 
     scenes: dict[str, Role] = Field(default_factory=dict)
     classes: tuple[str, ...] = ()
+    shapes: dict[str, tuple[int, int]] = Field(default_factory=dict)  # of plain images
 
 
 def wgs84() -> CRS:
@@ -46,6 +47,8 @@ def read_vectors(path: PathLike, layer: str | None = None) -> Any:
 
     if not is_remote(path) and not Path(path).exists():
         raise MissingError(f"{path} does not exist. Check the path.")
+    if not is_remote(path) and Path(path).is_file() and Path(path).stat().st_size == 0:
+        raise InputError(f"{path} has 0 bytes. For background, save a layer with no features.")
     try:
         if Path(path).suffix.lower() in _PARQUET:
             return geopandas.read_parquet(path)
@@ -87,7 +90,7 @@ def _choose_layer(path: str, layer: str | None) -> str:
     if layer is None and len(layers) != 1:
         raise InputError(
             f"{path} has {len(layers)} layers with geometry ({listing(layers)}). Choose one with "
-            "--layer, or `layer` under [labels]."
+            "--layer (for an area of interest, --aoi-layer), or that key under [labels]."
         )
     return layer or layers[0]
 
@@ -113,20 +116,38 @@ def read_contents(path: PathLike) -> Contents | None:
     return Contents.parse_json(note.removeprefix(_CONTENTS_MARK), path)
 
 
-def check_vector_suffix(path: PathLike) -> str:
-    suffix = Path(path).suffix.lower()
+def _check_output(path: PathLike, *, overwrite: bool) -> str:
+    """The output's format. A file that satseg did not write, such as labels, is not replaced."""
+    suffix = Path(path).suffix
     if suffix not in _DRIVERS:
         raise InputError(f"cannot write {path}: its name must end in {listing(_DRIVERS)}.")
+    if not overwrite and Path(path).is_file() and Path(path).stat().st_size and not _is_ours(path):
+        raise InputError(
+            f"{path} holds something other than a map of satseg's, and would be replaced. Choose "
+            "another --out, or add --overwrite."
+        )
     return suffix
 
 
+def _is_ours(path: PathLike) -> bool:
+    try:
+        return read_contents(path) is not None
+    except (RuntimeError, ValueError, OSError):  # unreadable, or with layers added since
+        return False
+
+
 def write_features(
-    path: PathLike, batches: Iterable[Batch], crs: CRS | None, contents: Contents
+    path: PathLike,
+    batches: Iterable[Batch],
+    crs: CRS | None,
+    contents: Contents,
+    *,
+    overwrite: bool,
 ) -> None:
     """Write polygons and their columns as they arrive. GeoJSON goes to WGS 84, as it must."""
     import pyarrow
 
-    suffix = check_vector_suffix(path)
+    suffix = _check_output(path, overwrite=overwrite)
     stored_crs = wgs84() if suffix == ".geojson" and crs is not None else crs
     fields = [("scene", "string"), ("class", "string"), ("score", "float64")]
     fields += [("area_m2", "float64")] if crs is not None else []

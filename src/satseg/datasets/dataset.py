@@ -4,9 +4,10 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 
-from satseg.core.description import Description, ImageSpec, Layout
+from satseg.core.description import Description, ImageSpec, Layout, Remembered
 from satseg.core.errors import InputError, listing, require_known
 from satseg.core.geotiff import is_remote
 from satseg.core.rules import Role
@@ -27,6 +28,7 @@ class Dataset(Mapping[str, Scene]):
     """`data[id]` is a lazy `Scene`. Make one with `satseg.open_dataset`."""
 
     default_config = "auto"
+    files_are_optional = False  # whether a built-in description lists more than users may have
     twins: tuple[tuple[str, str], ...] = ()  # scenes with no CRS that show the same ground
 
     def __init__(
@@ -34,11 +36,11 @@ class Dataset(Mapping[str, Scene]):
         description: Description,
         root: Path,
         paths: Sequence[Mapping[str, str]],
-        assumed_bands: Sequence[tuple[str, ...] | None] | None = None,
+        training: Sequence[Remembered] = (),
     ) -> None:
         """`paths` gives, for each of the description's images, the files that exist by id."""
         self.description, self.root, self._paths = description, root, paths
-        self._assumed_bands = assumed_bands or [None] * len(paths)
+        self._training = training
         self._scenes: dict[str, Scene | None] = dict.fromkeys(sorted(set().union(*paths)))
 
     def __getitem__(self, scene_id: str) -> Scene:
@@ -133,15 +135,15 @@ class Dataset(Mapping[str, Scene]):
         specs = [
             spec for spec, paths in zip(self.description.images, self._paths, strict=True) if paths
         ]
-        images = tuple(
-            spec.model_copy(
-                update={
-                    "path": self._relative(spec.path),
-                    "bands": f.bands if all(f.bands) else None,
-                }
-            )
-            for spec, f in zip(specs, scene.files, strict=True)
-        )
+
+        def remembered(spec: ImageSpec, file: ImageFile) -> Remembered:
+            named = {
+                "path": self._relative(spec.path),
+                "bands": file.bands if all(file.bands) else None,
+            }
+            return Remembered(spec=spec.model_copy(update=named), header=file.header)
+
+        images = tuple(map(remembered, specs, scene.files))
         labels = self.description.labels
         return Layout(
             images=images,
@@ -162,15 +164,15 @@ class Dataset(Mapping[str, Scene]):
 
     def _open(self, scene_id: str) -> Scene:
         files, absent = [], []
-        entries = zip(self.description.images, self._paths, self._assumed_bands, strict=True)
-        for spec, paths, assumed in entries:
+        entries = zip_longest(self.description.images, self._paths, self._training)
+        for spec, paths, training in entries:
             own = _at(spec, paths.get(scene_id, spec.path.replace(ID, scene_id)))
             if scene_id in paths:
-                files.append(ImageFile.open(own, assumed))
+                files.append(ImageFile.open(own, training))
             elif paths:
                 # Names must mean the same in every scene: `red` may not turn into a coarser band
                 # because one file is gone. So a sibling lends its header.
-                sibling = ImageFile.open(_at(spec, next(iter(paths.values()))), assumed)
+                sibling = ImageFile.open(_at(spec, next(iter(paths.values()))), training)
                 files.append(replace(sibling, spec=own, exists=False))
             else:
                 absent.append(own.path)

@@ -160,6 +160,7 @@ class DstlDataset(Dataset):
     """The competition's folder. Only the files that a job needs must be there."""
 
     default_config = "dstl"
+    files_are_optional = True
     twins = (("6110_1_2", "6140_1_2"), ("6110_3_1", "6140_3_1"))
 
     @cached_property

@@ -41,6 +41,8 @@ def open_dataset(data: Data, *, layout: Layout | None = None, **options: Any) ->
     if isinstance(data, Dataset):
         _refuse_options(given, "this Dataset")
         return data
+    if not isinstance(data, str | os.PathLike):
+        raise InputError(f"DATA is a path or a Dataset, not a {type(data).__name__}.")
     source = os.fspath(data)
     path = Path(source).expanduser().absolute()
     if path.suffix == ".toml" or (path / DESCRIPTION_FILE).exists():
@@ -160,8 +162,9 @@ def _image_paths(description: Description) -> list[dict[str, str]]:
 
 def _files_of(pattern: str, ids: Sequence[str] | None) -> dict[str, str]:
     if ID not in pattern:
-        is_name_for_gdal = is_remote(pattern) or ":" in Path(pattern).name
-        return {"": pattern} if is_name_for_gdal or Path(pattern).exists() else {}
+        if Path(pattern).is_dir() and rasters_in(Path(pattern)):
+            raise InputError(f"{pattern} is a folder. Name its files, as in {pattern}/{ID}.tif.")
+        return {"": pattern} if is_remote(pattern) or Path(pattern).exists() else {}
     if ids is not None:
         if unsafe := [i for i in ids if "/" in i or "\\" in i or i.startswith(".")]:
             raise InputError(
@@ -185,27 +188,39 @@ def _open_bare(source: str, given: Mapping[str, Any], layout: Layout) -> Dataset
     labels = {"path" if k == "labels" else k: given[k] for k in _LABEL_OPTIONS if k in given}
     if labels and "path" not in labels:
         raise InputError(f"{listing(labels)} describes labels, so give --labels too.")
-    folder = Path(source) if Path(source).is_dir() else None
-    registered = given.get("register_bands", layout.register_bands)
-    if folder and not image and (data := _open_like(layout, folder, labels, registered)):
-        return data
 
-    remembered = layout.images[0] if len(layout.images) == 1 else None
-    if remembered and not image.keys() & {"sensor", "scale"}:
-        image = remembered.model_dump(exclude={"path", "bands"}, exclude_none=True) | image
-    values = {"images": [{"path": source, **image}], "labels": labels or None}
-    description = _resolved(
-        Description.parse(values | {"register_bands": registered}, "options"), Path.cwd()
-    )
-    root = folder or Path(source.partition(ID)[0] + "x").parent
-    paths = _folder_paths(folder, description, layout) if folder else _image_paths(description)[0]
-    if not paths:
+    def described(paths: Sequence[str]) -> Description:
+        values = {
+            "images": [{"path": path, **image} for path in paths],
+            "labels": labels or None,
+            "register_bands": given.get("register_bands", layout.register_bands),
+        }
+        return _resolved(Description.parse(values, "options"), Path.cwd())
+
+    folder = Path(source) if Path(source).is_dir() else None
+    patterns = [training.spec.path for training in layout.images]
+    if folder and _is_telling(patterns) and not (len(patterns) > 1 and "bands" in image):
+        description = described([str(folder / pattern) for pattern in patterns])
+        if any(paths := _image_paths(description)):
+            log.info("reading %s as the model's training data: %s", folder, listing(patterns))
+            return Dataset(description, folder, paths, layout.images)
+
+    description = described([source])
+    files = _folder_paths(folder, description, layout) if folder else _image_paths(description)[0]
+    if not files:
         raise MissingError(
             f"there is no image at {source}. DATA is a DSTL folder, a dataset.toml, a raster, a "
             f"folder of rasters or a pattern with {ID}."
         )
-    assumed = remembered.bands if remembered and "sensor" not in given else None
-    return Dataset(description, root, [paths], [assumed])
+    root = folder or Path(source.partition(ID)[0] + "x").parent
+    return Dataset(description, root, [files], layout.images if len(patterns) == 1 else ())
+
+
+def _is_telling(patterns: Sequence[str]) -> bool:
+    """Whether a layout says more than that each raster of a folder is a scene."""
+    return len(patterns) > 1 or any(
+        ID in p and str(Path(p).with_suffix("")) != ID for p in patterns
+    )
 
 
 def _folder_paths(folder: Path, description: Description, layout: Layout) -> dict[str, str]:
@@ -213,24 +228,3 @@ def _folder_paths(folder: Path, description: Description, layout: Layout) -> dic
     if layout.labels_path and layout.labels_path != "." and Path(layout.labels_path).stem != ID:
         taken |= _label_paths(str(folder / layout.labels_path))
     return {i: str(path) for i, path in rasters_in(folder, taken).items()}
-
-
-def _open_like(
-    layout: Layout, folder: Path, labels: Mapping[str, Any], registered: bool | None
-) -> Dataset | None:
-    """The folder as the training data were arranged, if its files are arranged that way."""
-    if not layout.images or (len(layout.images) == 1 and "/" not in layout.images[0].path):
-        return None
-    # With no `bands`, a file's own descriptions count, in whatever order it has them.
-    images = tuple(spec.model_copy(update={"bands": None}) for spec in layout.images)
-    description = _resolved(Description(images=images, register_bands=registered), folder)
-    if labels:
-        own = _resolved(
-            Description.parse({"images": images, "labels": labels}, "options"), Path.cwd()
-        )
-        description = description.model_copy(update={"labels": own.labels})
-    paths = _image_paths(description)
-    if not any(paths):
-        return None
-    log.info("reading %s as the model's training data: %s", folder, listing(s.path for s in images))
-    return Dataset(description, folder, paths, [spec.bands for spec in layout.images])

@@ -50,7 +50,7 @@ def hold_out(
             "not trained on, as the ground of a validation scene: %s", listing(sorted(leaking))
         )
     rest = [i for i in ids if i not in held_out and i not in leaking]
-    taken = [(scenes[i].grid, scenes[i].grid.footprint) for i in held_out if scenes[i].grid.crs]
+    taken = [(scenes[i].grid, scenes[i].grid.footprint) for i in held_out]
     train = {i: _away_from(scenes[i].grid, _seen_from(scenes[i].grid, taken), GAP_PX) for i in rest}
     return _checked(train, dict.fromkeys(held_out))
 
@@ -60,13 +60,13 @@ def choose_split(
 ) -> Split:
     """Hold out about a fifth: whole scenes where some lie apart, and otherwise blocks."""
     grids = [labels.label_grid(scenes[i]) for i in ids]
-    apart = groups(_neighbourhoods(grids, ids, twins))
+    apart = groups(_neighbourhoods([scenes[i].grid for i in ids], ids, twins))
     areas = np.array([_class_areas(labels, i, grid) for i, grid in zip(ids, grids, strict=True)])
     chosen = _choose_units(np.array([areas[group].sum(axis=0) for group in apart]))
     if chosen is not None:
         held_out = sorted(ids[index] for unit in chosen for index in apart[unit])
         return hold_out(scenes, ids, held_out, twins)
-    return _split_into_blocks(labels, dict(zip(ids, grids, strict=True)), twins)
+    return _split_into_blocks(labels, {i: scenes[i] for i in ids}, twins)
 
 
 def _neighbourhoods(grids: Sequence[Grid], ids: Sequence[str], twins: Twins) -> Array:
@@ -79,7 +79,7 @@ def _neighbourhoods(grids: Sequence[Grid], ids: Sequence[str], twins: Twins) -> 
 
 
 def _on_earth(grid: Grid) -> Geometry:
-    if grid.crs is None:
+    if not grid.is_placed:
         return None
     return reproject_outline(grid.outline(grid.window.grown(GAP_PX // 2)), grid.crs, wgs84())
 
@@ -112,7 +112,8 @@ def _choose_units(areas: Array) -> list[int] | None:
     return best
 
 
-def _split_into_blocks(labels: Labels, grids: Mapping[str, Grid], twins: Twins) -> Split:
+def _split_into_blocks(labels: Labels, scenes: Mapping[str, Scene], twins: Twins) -> Split:
+    grids = {scene_id: labels.label_grid(scene) for scene_id, scene in scenes.items()}
     labelled_px = sum(_labelled_extent(labels, i, grid).size for i, grid in grids.items())
     side = max(math.ceil(math.sqrt(labelled_px / _BLOCKS)), 1)
     blocks = [block for i, grid in grids.items() for block in _blocks(labels, i, grid, side)]
@@ -127,7 +128,7 @@ def _split_into_blocks(labels: Labels, grids: Mapping[str, Grid], twins: Twins) 
     validation: Regions = {}
     for scene_id, grid in grids.items():
         own = [outline for owner, outline in taken if owner == scene_id]
-        others = [(grids[owner], outline) for owner, outline in taken if owner != scene_id]
+        others = [(scenes[owner].grid, outline) for owner, outline in taken if owner != scene_id]
         if own:
             validation[scene_id] = polygon_parts(as_array(shapely.union_all(own)))[0]
         train[scene_id] = _away_from(
@@ -158,10 +159,12 @@ def _blocks(
 
 
 def _seen_from(grid: Grid, outlines: Sequence[tuple[Grid, Geometry]]) -> list[Geometry]:
-    """Other scenes' outlines in this one's coordinates. Scenes with no CRS share no ground."""
-    if grid.crs is None:
-        return []
-    return [reproject_outline(outline, own.crs, grid.crs) for own, outline in outlines if own.crs]
+    """Other scenes' outlines in this one's coordinates. Plain images share no ground."""
+    return [
+        reproject_outline(outline, own.crs, grid.crs)
+        for own, outline in outlines
+        if own.is_placed and grid.is_placed and (own.crs is None) == (grid.crs is None)
+    ]
 
 
 def _away_from(grid: Grid, outlines: Sequence[Geometry], gap_px: int) -> Geometries | None:

@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
 
 def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    """The named columns of every row. The first may lack its name, if it precedes the second."""
+    """The named columns of every row. The first may have another name, or none."""
     csv.field_size_limit(_LONGEST_FIELD)
     try:
         with _open_text(path) as text:
@@ -65,8 +65,8 @@ def _find_header(text: IO[str], columns: Sequence[str], path: Path) -> _Header:
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             names = [cell.strip().lower() for cell in cells]
-            if wanted[0] not in names and wanted[1] in names[1:]:
-                names[names.index(wanted[1]) - 1] = wanted[0]
+            if wanted[0] not in names and (spare := [n for n in names if n not in wanted]):
+                names[names.index(spare[0])] = wanted[0]
             if set(wanted) <= set(names):
                 return _Header(number, delimiter, len(names), list(map(names.index, wanted)))
     raise InputError(f"{path} has no header with the columns {listing(columns)}. Add that line.")

@@ -11,7 +11,7 @@ from satseg.core.types import Array, Shape
 from satseg.datasets.wkt import dstl_transform, parse_wkt, to_wkt
 from satseg.vectors.class_maps import distinct, open_predictions
 from satseg.vectors.labels import report_repairs
-from satseg.vectors.polygonize import PolygonOptions, pixel_polygons
+from satseg.vectors.mosaic import PolygonOptions, pixel_polygons
 from satseg.vectors.rasterize import Coverage
 
 

@@ -17,7 +17,7 @@ from satseg.datasets.opening import Data, open_dataset
 from satseg.datasets.tables import write_table
 from satseg.datasets.wkt import EMPTY_WKT, to_wkt
 from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of
-from satseg.vectors.polygonize import PolygonOptions, pixel_polygons
+from satseg.vectors.mosaic import PolygonOptions, pixel_polygons
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def write_submission(
         raise InputError(f"{dataset.root} is not a DSTL folder: it has no grid_sizes.csv.")
     refuse_overwriting(out, dataset.input_files)
     settings = PolygonOptions.parse(options, "to-wkt")
-    maps = {found.scene: found for found in open_predictions(predictions)}
+    maps = {found.scene: found for found in dataset.labels.adopt(open_predictions(predictions))}
     if scenes is None:
         rows = dataset.sample_rows
     else:
@@ -49,10 +49,8 @@ def write_submission(
             (i, name) for i in dataset.select(scenes, roles_of(maps.values())) for name in CLASSES
         ]
     _check_scenes(maps, list(dict.fromkeys(scene_id for scene_id, _ in rows)), allow_missing)
-    first = next(iter(maps.values()))
-    names = dataset.labels.match_classes(first.classes, "the predictions")
-    maps = {scene_id: found.renamed(names) for scene_id, found in maps.items()}
-    if empty := [name for name in CLASSES if name not in (settings.classes or names.values())]:
+    predicted = settings.classes or next(iter(maps.values())).classes
+    if empty := [name for name in CLASSES if name not in predicted]:
         log.warning("classes written empty, as they were not predicted: %s", listing(empty))
 
     def lines(block: tuple[str, list[str]]) -> str:

@@ -24,7 +24,7 @@ from satseg.vectors.adjoining import mosaics
 from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of, strips
 from satseg.vectors.cracks import Strip
 from satseg.vectors.geometry import dissolve, repair
-from satseg.vectors.polygonize import PolygonOptions, pixel_polygons
+from satseg.vectors.mosaic import PolygonOptions, pixel_polygons
 from satseg.vectors.tracer import Tracer
 from satseg.vectors.vector_labels import VectorFile
 
@@ -43,6 +43,7 @@ class Outcome:
 
 def open_result(result: Result, data: Dataset, options: PolygonOptions) -> Outcome:
     if isinstance(result, Features):
+        _refuse(options)
         return _from_vectors(result.to_geodataframe(), result.contents, "the features", data)
     if isinstance(result, str | Path) and not Path(result).is_dir():
         path = Path(result)
@@ -50,11 +51,20 @@ def open_result(result: Result, data: Dataset, options: PolygonOptions) -> Outco
             raise MissingError(
                 f"{path} does not exist. Give a PRED folder, a vector file or a CSV."
             )
+        if path.suffix.lower() in (*TABLE_SUFFIXES, *VECTOR_SUFFIXES):
+            _refuse(options)
         if _is_table(path):
             return _from_submission(path, data)
         if path.suffix.lower() in VECTOR_SUFFIXES:
             return _from_vectors(read_vectors(path), read_contents(path), path, data)
     return _from_rasters(open_predictions(result), data, options)
+
+
+def _refuse(options: PolygonOptions) -> None:
+    if given := options.model_dump(exclude_defaults=True):
+        raise InputError(
+            f"{listing(given)} cannot change finished polygons. Score the PRED folder."
+        )
 
 
 def _is_table(path: Path) -> bool:
@@ -73,8 +83,7 @@ def _from_submission(path: Path, data: Dataset) -> Outcome:
 
 
 def _from_rasters(maps: Sequence[ClassMap], data: Dataset, options: PolygonOptions) -> Outcome:
-    names = data.labels.match_classes(maps[0].classes, "the predictions")
-    by_scene = {found.scene: found.renamed(names) for found in maps}
+    by_scene = {found.scene: found for found in data.labels.adopt(maps)}
 
     def placed(polygons: Geometries, found: ClassMap) -> Geometries:
         if data.labels.scores_nodata:  # then no image is needed
@@ -101,7 +110,7 @@ def _from_rasters(maps: Sequence[ClassMap], data: Dataset, options: PolygonOptio
             return _with_imagery(data[scene_id])
         return placed(_outline(found.grid, lambda window: found.read(window).valid), found)
 
-    return Outcome(roles_of(maps), list(names.values()), polygons, seen)
+    return Outcome(roles_of(maps), by_scene[maps[0].scene].classes, polygons, seen)
 
 
 def _from_vectors(
@@ -123,14 +132,23 @@ def _from_vectors(
 
     def polygons(scene_id: str) -> dict[str, Geometries]:
         scene = data[scene_id]
+        if contents and contents.shapes.get(scene_id, scene.grid.shape) != scene.grid.shape:
+            raise InputError(
+                f"{origin} is in the pixels of a {contents.shapes[scene_id]} raster, and scene "
+                f"{scene_id} is {scene.grid.shape}. Score the PRED folder."
+            )
         by_value = file.on(scene, same_map[scene_id] if scene.grid.crs else ())
         to_labels = data.labels.placement(scene_id, scene.grid) @ ~scene.grid.transform
         moved = not to_labels.almost_equals(to_labels.identity(), 1e-6)
-        return {
-            names[value]: repair(apply_affine(shapes, to_labels))[0] if moved else shapes
-            for value, shapes in by_value.items()
-            if value in names
-        }
+        by_class: dict[str, Geometries] = {}
+        for value in by_value.keys() & names.keys():
+            shapes = (
+                repair(apply_affine(by_value[value], to_labels))[0] if moved else by_value[value]
+            )
+            if (name := names[value]) in by_class:  # several values make one class
+                shapes = dissolve(np.concatenate([by_class[name], shapes]))
+            by_class[name] = shapes
+        return by_class
 
     return Outcome(roles, list(names.values()), polygons, lambda i: _with_imagery(data[i]))
 
@@ -145,6 +163,7 @@ def _class_source(table: Any, origin: PathLike, data: Dataset) -> LabelSpec:
         "class_field": field,
         "class_name": None if field else data.classes[0],
         "classes": None,
+        "ignore": (),
     }
     return spec.model_copy(update=source)
 

@@ -15,7 +15,7 @@ from satseg.datasets.dataset import Dataset, Selection
 from satseg.datasets.opening import Data, open_dataset
 from satseg.evaluation.results import Outcome, Result, open_result
 from satseg.vectors.geometry import clip, shared_area, total_area
-from satseg.vectors.polygonize import PolygonOptions
+from satseg.vectors.mosaic import PolygonOptions
 
 log = logging.getLogger(__name__)
 

@@ -13,13 +13,13 @@ import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.vrt import WarpedVRT
 
-from satseg.core.description import ImageSpec
+from satseg.core.description import Header, ImageSpec, Remembered
 from satseg.core.errors import InputError
 from satseg.core.geotiff import gdal_window, grid_of, open_raster, reading
 from satseg.core.grid import Grid
 from satseg.core.types import Array, Mask, Pixels
 from satseg.core.window import Window
-from satseg.imagery.naming import band_scaling, name_bands
+from satseg.imagery.naming import band_scaling, header_of, inherit, name_bands
 
 FILL_SIDE_PX = 9  # an all-zero square of this side is fill; anything smaller may be a shadow
 
@@ -31,7 +31,8 @@ class ImageFile:
     spec: ImageSpec
     grid: Grid
     bands: tuple[str, ...]
-    bands_assumed: bool
+    header: Header
+    inherited: dict[str, Any]  # the settings that came from a model's training file
     dtype: str
     scales: tuple[float, ...]
     offsets: tuple[float, ...]
@@ -42,10 +43,16 @@ class ImageFile:
     exists: bool = True
 
     @classmethod
-    def open(cls, spec: ImageSpec, assumed_bands: tuple[str, ...] | None = None) -> "ImageFile":
-        with reading(spec.path), _open_placed(spec.path) as dataset:
-            _require_measurements(dataset, spec.path)
-            bands, assumed = name_bands(dataset, spec, assumed_bands)
+    def open(cls, given: ImageSpec, training: Remembered | None = None) -> "ImageFile":
+        """Read the header. What `given` leaves open may come from a model's `training` file."""
+        with reading(given.path), _open_placed(given.path) as dataset:
+            _require_measurements(dataset, given.path)
+            header = header_of(dataset)
+            spec = inherit(given, header, training) if training else given
+            assumable = training.spec.bands if training and not given.sensor else None
+            bands, assumed = name_bands(dataset, spec, assumable)
+            inherited = {key: value for key, value in spec if value != getattr(given, key)}
+            inherited |= {"bands": bands} if assumed else {}
             scales, offsets = band_scaling(dataset, spec, len(bands))
             dtype = np.result_type(*dataset.dtypes)
             row_bytes = dataset.width * dataset.count * dtype.itemsize
@@ -53,7 +60,8 @@ class ImageFile:
                 spec,
                 grid_of(dataset),
                 bands,
-                assumed,
+                header,
+                inherited,
                 dtype=dtype.name,
                 scales=tuple(scales),
                 offsets=tuple(offsets),

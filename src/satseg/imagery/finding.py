@@ -24,7 +24,7 @@ RASTER_SUFFIXES = (
 
 def file_id(path: str) -> str:
     """The id of a scene that is one file: its name without the ending."""
-    return Path(without_query(path)).stem
+    return re.sub(r'[:"]+', "_", Path(without_query(path)).stem)
 
 
 def without_query(path: str) -> str:
@@ -51,10 +51,11 @@ def files_in(folder: Path, suffixes: tuple[str, ...], but: Container[Path] = ())
 
 
 def matching(pattern: str) -> dict[str, Path]:
-    """The files that fit a pattern, by id. Only `{id}` is special in it."""
-    literals = Path(pattern).as_posix().split(ID)
+    """The files that fit a pattern, by id. Only `{id}` is special, and `.tif` fits `.TIF`."""
+    suffix = "" if ID in Path(pattern).suffix else Path(pattern).suffix
+    literals = Path(pattern).as_posix().removesuffix(suffix).split(ID)
     first, *rest = map(re.escape, literals)
-    expression = re.compile(first + "(?P<id>[^/]+)" + "(?P=id)".join(rest))
-    paths = map(Path, sorted(glob.glob("*".join(map(glob.escape, literals)))))  # noqa: PTH207
+    expression = re.compile(f"{first}(?P<id>[^/]+){'(?P=id)'.join(rest)}(?i:{re.escape(suffix)})")
+    paths = map(Path, sorted(glob.glob("*".join(map(glob.escape, literals)) + "*")))  # noqa: PTH207
     matches = ((expression.fullmatch(path.as_posix()), path) for path in paths)
     return {match["id"]: path for match, path in matches if match}

@@ -1,13 +1,51 @@
 """Deciding what the bands of one file are called and how their values scale."""
 
+import logging
+from functools import cache
 from typing import Any
 
 import numpy as np
 from rasterio.enums import ColorInterp
 
-from satseg.core.description import ImageSpec
+from satseg.core.description import Header, ImageSpec, Remembered
 from satseg.core.errors import InputError, listing
 from satseg.imagery.sensors import RGB, SPECTRAL_BANDS, band_name, find_sensor, product_bands
+
+log = logging.getLogger(__name__)
+
+
+def header_of(dataset: Any) -> Header:
+    kind = np.dtype(dataset.dtypes[0])
+    number = "float" if kind.kind == "f" else "byte" if kind.itemsize == 1 else "integer"
+    return Header(
+        count=dataset.count,
+        descriptions=tuple(text or "" for text in dataset.descriptions),
+        scaling=f"{number} {sorted(set(zip(dataset.scales, dataset.offsets, strict=True)))}",
+        nodata=str(dataset.nodata),
+    )
+
+
+def inherit(spec: ImageSpec, header: Header, training: Remembered) -> ImageSpec:
+    """Fill a description's gaps from a training file's.
+
+    What the user said then was a correction to that file, so it holds only for a file that says
+    the same of itself. An offset, say, must not be taken off values that are already free of it.
+    """
+    old, then = training.spec, training.header
+    kept: dict[str, Any] = {}
+    if spec.sensor is None and spec.scale is None:
+        kept["sensor"] = old.sensor
+        if header.scaling == then.scaling:
+            kept |= {"scale": old.scale, "offset": old.offset}
+    if header.nodata in (then.nodata, "None"):
+        kept["nodata"] = old.nodata
+    if (
+        spec.sensor is None
+        and any(header.descriptions)
+        and header.descriptions == then.descriptions
+    ):
+        kept["bands"] = old.bands
+    return ImageSpec(**kept | spec.model_dump(exclude_none=True))
 
 
 def name_bands(
@@ -19,8 +57,9 @@ def name_bands(
     the sensor and the colour tags. A band that nothing names gets an empty name.
     """
     if spec.bands is not None:
-        _require_count(dataset, spec.bands, spec.path)
-        return spec.bands, False
+        names = tuple(_as_known(name, spec.sensor) for name in spec.bands)
+        _require_count(dataset, names, spec.path)
+        return names, False
     described = _described(dataset, spec.sensor)
     if described and set(described) <= SPECTRAL_BANDS:
         return described, False
@@ -29,6 +68,8 @@ def name_bands(
     if spec.sensor:
         count = dataset.count - _has_true_alpha(dataset)
         return product_bands(spec.sensor, count, spec.path), False
+    if _count_without_alpha(dataset) < dataset.count and not _has_true_alpha(dataset):
+        _warn_of_alpha(dataset.count)
     tags = tuple(colour.name for colour in dataset.colorinterp[: _count_without_alpha(dataset)])
     # Only a whole RGB file is believed: writers tag the first three of any stack as RGB.
     return described or (tags if sorted(tags) == sorted(RGB) else ("",) * len(tags)), False
@@ -50,7 +91,7 @@ def _sensor_scaling(dataset: Any, spec: ImageSpec) -> tuple[float, float]:
     sensor = find_sensor(spec.sensor or "")
     if dataset.dtypes[0] == "uint8":
         return 1 / 255, 0
-    if np.dtype(dataset.dtypes[0]).kind == "f" and _is_reflectance(dataset):
+    if np.dtype(dataset.dtypes[0]).kind == "f" and _is_reflectance(dataset, spec):
         return 1, 0
     if sensor.offset is None and spec.offset is None:
         raise InputError(
@@ -61,11 +102,27 @@ def _sensor_scaling(dataset: Any, spec: ImageSpec) -> tuple[float, float]:
     return sensor.scale, sensor.offset or 0
 
 
-def _is_reflectance(dataset: Any) -> bool:
+def _is_reflectance(dataset: Any, spec: ImageSpec) -> bool:
     """Floats may be counts that a tool has resampled, or reflectance that is already scaled."""
     values = _thumbnail(dataset, 1)
-    values = values[np.isfinite(values) & (values != 0) & (values != dataset.nodata)]
+    values = values[
+        np.isfinite(values) & (values > 0) & (values != dataset.nodata) & (values != spec.nodata)
+    ]
     return bool(values.size == 0 or np.median(values) < 2)
+
+
+@cache
+def _warn_of_alpha(band: int) -> None:
+    log.warning(
+        "band %d is tagged as alpha and used as a mask, but looks like data. If it is, name it "
+        "with --bands or --sensor.",
+        band,
+    )
+
+
+def _as_known(name: str, sensor: str | None) -> str:
+    """`NIR` is `nir`; a name of the user's own stays as it is."""
+    return known if (known := band_name(name, sensor)) in SPECTRAL_BANDS else name
 
 
 def _require_count(dataset: Any, names: tuple[str, ...], path: str) -> None:

@@ -8,6 +8,7 @@ import shapely
 from torch import nn
 
 from satseg.core.grid import Grid
+from satseg.core.schema import Schema
 from satseg.core.types import Array, Geometries, Pixels
 from satseg.core.window import Window
 from satseg.imagery.resample import KERNEL_REACH_PX, resample
@@ -17,12 +18,11 @@ from satseg.model.value_range import check_range, sample_values
 from satseg.nets.build import size_multiple
 from satseg.nets.d4 import TileNetwork
 from satseg.nets.hardware import Hardware, choose_hardware
-from satseg.nets.inference import probability_network
+from satseg.nets.inference import probability_network, tuned
 from satseg.nets.tiler import Mosaic, Tiling, fitting_batch_size, predict_tiles
 
 
-@dataclass(frozen=True)
-class PredictOptions:
+class PredictOptions(Schema):
     """How to run a model. With `tta` None, its own setting holds."""
 
     tta: str | None = None
@@ -48,7 +48,7 @@ class Member:
     def ready(self, options: PredictOptions) -> "ReadyMember":
         hardware = choose_hardware(self.network, options.device, options.precision)
         network = probability_network(
-            self.network,
+            tuned(self.network, hardware),
             hardware,
             exclusive=self.spec.exclusive,
             tta=options.tta or self.spec.tta,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from satseg.core.errors import InputError
+from satseg.core.errors import InputError, listing
 from satseg.core.geotiff import BLOCK_PX, bounded_cache
 from satseg.core.raster import Raster, write_prediction
 from satseg.core.rules import Decoding, Provenance, Role
@@ -55,6 +55,14 @@ class Model:
         scene.layers(self.inputs, for_model=True)
         for member in self.members:
             member.grid(scene)
+        trained = sum(file.header.count for file in self.spec.layout.images)
+        by_position = any(not scene.files[f].bands[b] for f, b, _ in scene.layers(self.inputs))
+        if by_position and (count := sum(file.header.count for file in scene.files)) != trained:
+            raise InputError(
+                f"scene {scene.id} has {count} bands and the model's training data had {trained}, "
+                f"so their positions cannot be matched. Say which are {listing(self.inputs)} with "
+                "--bands."
+            )
 
     def predict(self, scene: Scene, *, masks: bool = False, **options: Any) -> Raster:
         """Each class's probability on the scene's grid, or with `masks` its presence.
@@ -63,7 +71,7 @@ class Model:
         """
         if not isinstance(scene, Scene):
             raise InputError("predict takes a Scene, from satseg.open_scene or a Dataset.")
-        raster = Predictor(self, PredictOptions(**options)).in_memory(scene)
+        raster = Predictor(self, PredictOptions.parse(options, "predict")).in_memory(scene)
         return raster.masks() if masks else raster
 
     def save(self, path: PathLike) -> None:
@@ -78,6 +86,8 @@ def load_model(run: PathLike, *others: PathLike) -> Model:
 
 def combine(models: Sequence[Model]) -> Model:
     """One model that averages the classes that these share, and has all the others too."""
+    if not models:
+        raise InputError("give at least one model.")
     if len(models) == 1:
         return models[0]
     specs = [model.spec for model in models]

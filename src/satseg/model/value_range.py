@@ -9,9 +9,12 @@ from satseg.core.types import Array
 from satseg.imagery.files import ImageFile
 from satseg.imagery.indices import INDICES
 from satseg.imagery.scene import Scene
+from satseg.imagery.sensors import RGB
 from satseg.model.spec import Level
 
 _MOST_RATIO = 10  # real tiles of one sensor differ by up to 6; a wrong scale by 16 or more
+_MOST_LONE_RATIO = 100
+_BRIGHTEST_REFLECTANCE = 2
 _SAMPLE_SIDE_PX = 64
 _SAMPLES, _TRIES = 12, 60
 
@@ -48,15 +51,29 @@ def sample_values(scene: Scene, inputs: Sequence[str]) -> Array:
 
 
 def check_range(scene: Scene, values: Mapping[str, Array], levels: Mapping[str, Level]) -> None:
-    """Raise if most bands of this sample have another bit depth or order of magnitude."""
-    problems = [_problem(scene, name, values[name], level) for name, level in levels.items()]
-    found = [problem for problem in problems if problem]
-    if found and 2 * len(found) >= len(problems):
-        raise InputError(
-            f"scene {scene.id} does not match the model: {found[0]}. Give imagery like the "
-            "training data, or state its --sensor or --scale and --offset. If it really is only "
-            "much darker or brighter, add --no-range-check."
-        )
+    """Raise if half the bands of any file have another bit depth or order of magnitude."""
+    by_file: dict[ImageFile, list[str | None]] = {}
+    for name, level in levels.items():
+        problem = _problem(scene, name, values[name], level)
+        by_file.setdefault(_storage(scene, name)[0], []).append(problem)
+    for problems in by_file.values():
+        if 2 * len(found := list(filter(None, problems))) >= len(problems):
+            raise InputError(
+                f"scene {scene.id} does not match the model: {found[0]}. Give imagery like the "
+                "training data, or state its --sensor or --scale and --offset. If it really is "
+                "only much darker or brighter, predict with --no-range-check."
+            )
+
+
+def require_one_depth(scenes: Sequence[Scene], inputs: Sequence[str]) -> None:
+    """A run cannot mix 8-bit pictures with deeper counts."""
+    for name in inputs:
+        by_depth = {_storage(scene, name)[0].dtype == "uint8": scene.id for scene in scenes}
+        if len(by_depth) > 1:
+            raise InputError(
+                f"band {name} is 8-bit in scene {by_depth[True]} and deeper in {by_depth[False]}. "
+                "Convert them to one kind, or choose one kind with --scenes."
+            )
 
 
 def _problem(scene: Scene, name: str, values: Array, level: Level) -> str | None:
@@ -64,12 +81,15 @@ def _problem(scene: Scene, name: str, values: Array, level: Level) -> str | None
     typical = float(np.sqrt(np.square(values, dtype=float).mean()))
     peak_count = float(np.percentile((values - offset) / scale, 99))
     # A stretched 8-bit picture scales to much the same range as real counts, so depth must tell.
-    depth_tells = "int" in file.dtype and (file.spec.scale is None or file.dtype == "uint8")
-    if depth_tells and 0 < peak_count <= 255 < level.typical_count:
-        return f"band {name} is 8-bit, against counts of {level.typical_count:.0f} in training"
+    is_8_bit, counts = file.dtype == "uint8", level.typical_count
+    depth_tells = is_8_bit or (file.spec.scale is None and peak_count > _BRIGHTEST_REFLECTANCE)
+    if depth_tells and peak_count <= 255 < counts and (is_8_bit or typical < level.typical / 3):
+        return f"band {name} is 8-bit, against counts of {counts:.0f} in training"
     if depth_tells and level.is_8_bit and peak_count > 300:  # resampling overshoots 255 a little
         return f"band {name} reaches {peak_count:.0f}, against 8-bit imagery in training"
-    if typical and level.typical and not 1 / _MOST_RATIO < typical / level.typical < _MOST_RATIO:
+    # Heights and the like have no typical level, and infrared is near 0 over water.
+    most = _MOST_RATIO if len(file.bands) > 2 or name in (*RGB, "pan") else _MOST_LONE_RATIO
+    if typical and level.typical and not 1 / most < typical / level.typical < most:
         return f"band {name} has values of about {typical:.3g}, not {level.typical:.3g}"
     return None
 

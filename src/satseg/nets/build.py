@@ -49,7 +49,9 @@ def build_network(
 
 def size_multiple(network: nn.Module) -> int:
     """What the sides of this network's input must be a multiple of."""
-    return int(getattr(network, "size_multiple", _SMP_SIZE_MULTIPLE))
+    if type(network).__name__ == "PAN":  # its attention pools three more times
+        return 4 * _SMP_SIZE_MULTIPLE
+    return UNet.size_multiple if isinstance(network, UNet) else _SMP_SIZE_MULTIPLE
 
 
 def output_bias(network: nn.Module) -> Tensor | None:

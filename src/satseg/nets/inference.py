@@ -1,6 +1,8 @@
 """Turning a module that returns logits into a fast function that returns probabilities."""
 
 import copy
+import logging
+from functools import partial
 from typing import get_args
 
 import torch
@@ -13,25 +15,27 @@ from satseg.nets.d4 import TileNetwork, averaged_over_d4
 from satseg.nets.hardware import Hardware
 from satseg.nets.layers import FastElu, FrozenMerge, Merge
 
+log = logging.getLogger(__name__)
+
+_FLOAT32_ERROR, _REDUCED_ERROR = 1e-5, 5e-3  # in the mean, of a probability
+
 
 def probability_network(
-    module: nn.Module,
+    forward: TileNetwork,
     hardware: Hardware,
     *,
     exclusive: bool = False,
     tta: str = "d4",
     mean: str = "arithmetic",
 ) -> TileNetwork:
-    """The tuned inference path for any module. The module itself is left as it was."""
+    """From a function that returns logits to one that returns probabilities, over all views."""
     require_known("tta", [tta], get_args(Tta))
     require_known("mean", [mean], get_args(Mean))
-    tuned = _tuned_copy(module, hardware)
 
     def one_view(tiles: Tensor) -> Tensor:
-        logits = tuned(tiles.contiguous(memory_format=torch.channels_last))
+        logits = forward(tiles)
         _require_same_size(logits, tiles)
-        maps: Tensor = logits.float()
-        return maps.softmax(dim=1) if exclusive else maps.sigmoid()
+        return logits.float().softmax(dim=1) if exclusive else logits.float().sigmoid()
 
     views = averaged_over_d4(one_view, geometric=mean == "geometric") if tta == "d4" else one_view
 
@@ -45,6 +49,47 @@ def probability_network(
     return network
 
 
+def tuned(module: nn.Module, hardware: Hardware) -> TileNetwork:
+    """A copy with folded BatchNorm, a fast ELU, channels last and the hardware's precision."""
+    network = _tuned_copy(module, hardware)
+    return lambda tiles: network(tiles.contiguous(memory_format=torch.channels_last))
+
+
+def tuned_if_faithful(
+    module: nn.Module, hardware: Hardware, sample: Tensor
+) -> tuple[TileNetwork, Hardware]:
+    """Tune a user's module, if that gives its own result on `sample`; else run it as it is.
+
+    Tuning assumes habits that most modules have, such as inputs that were scaled beforehand.
+    """
+    weight = next(module.parameters(), sample)
+    as_it_is = partial(_in_eval_mode, module), Hardware(weight.device, torch.float32)
+    expected = probability_network(*as_it_is, tta="none")(sample).cpu()
+    try:
+        candidate = tuned(module, hardware), hardware
+        error = (probability_network(*candidate, tta="none")(sample).cpu() - expected).abs()
+    except Exception as failure:  # whatever the user's code raises
+        log.warning("running the module untuned: %s", str(failure).partition("\n")[0])
+        return as_it_is
+    allowed = _FLOAT32_ERROR if hardware.dtype == torch.float32 else _REDUCED_ERROR
+    if error.mean() <= allowed and error.max() <= 20 * allowed:
+        return candidate
+    log.warning("running the module untuned: tuning changed probabilities by %.2g", error.max())
+    return as_it_is
+
+
+def _in_eval_mode(module: nn.Module, tiles: Tensor) -> Tensor:
+    modes = [(layer, layer.training) for layer in module.modules()]
+    try:
+        logits: Tensor = module.eval()(
+            tiles.to(next(module.parameters(), tiles).dtype).contiguous()
+        )
+        return logits
+    finally:
+        for layer, was_training in modes:
+            layer.training = was_training
+
+
 def _require_same_size(logits: object, tiles: Tensor) -> None:
     if not isinstance(logits, Tensor) or logits.ndim != 4 or logits.shape[2:] != tiles.shape[2:]:
         found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
@@ -56,8 +101,8 @@ def _require_same_size(logits: object, tiles: Tensor) -> None:
 
 @torch.no_grad()
 def _tuned_copy(module: nn.Module, hardware: Hardware) -> nn.Module:
-    tuned = copy.deepcopy(module).eval().float()
-    for parent in list(tuned.modules()):
+    network = copy.deepcopy(module).eval().float()
+    for parent in list(network.modules()):
         if type(parent).forward is nn.Sequential.forward:
             _fold_batch_norms(parent)
         for name, child in list(parent.named_children()):
@@ -65,11 +110,11 @@ def _tuned_copy(module: nn.Module, hardware: Hardware) -> nn.Module:
                 setattr(parent, name, FastElu())
             elif isinstance(child, Merge):
                 setattr(parent, name, FrozenMerge(child))
-    tuned.to(hardware.device).requires_grad_(False)
-    for layer in tuned.modules():
+    network.to(hardware.device).requires_grad_(False)
+    for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | FrozenMerge):
             layer.to(dtype=hardware.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return tuned
+    return network
 
 
 def _fold_batch_norms(layers: nn.Module) -> None:

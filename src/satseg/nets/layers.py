@@ -58,10 +58,10 @@ class Merge(nn.Conv2d):
 
     def kernels(self) -> tuple[Tensor, Tensor]:
         """The 4 × 4 weights for the coarse input, and the 3 × 3 ones for the skip connection."""
-        taps, fine = self.weight.split([self.below, self.in_channels - self.below], dim=1)
+        taps, fine = torch.split(self.weight, [self.below, self.in_channels - self.below], dim=1)
         coarse = self.spread @ taps.flatten(2).permute(1, 2, 0).contiguous()
         return (
-            coarse.unflatten(1, (4, 4)).permute(0, 3, 1, 2),
+            coarse.view(self.below, 4, 4, -1).permute(0, 3, 1, 2),
             fine.contiguous(memory_format=torch.channels_last),
         )
 

@@ -3,20 +3,18 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from satseg.core.errors import InputError
 from satseg.core.threads import map_ahead
 from satseg.core.types import Array, Shape
 from satseg.core.window import Window
-from satseg.nets.build import size_multiple
 from satseg.nets.d4 import TileNetwork
-from satseg.nets.hardware import Hardware, choose_hardware
-from satseg.nets.inference import probability_network
+from satseg.nets.hardware import Hardware
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +62,7 @@ def predict_tiles(
     """
 
     def prepare(core: Window) -> tuple[Window, Tensor | None]:
-        return core, _read_mirrored(read, tiling.context(core), shape)
+        return core, read_mirrored(read, tiling.context(core), shape)
 
     runner = _Runner(network, batch_size)
     prepared = map_ahead(prepare, tiling.cores(shape), ahead=batch_size)
@@ -75,7 +73,7 @@ def predict_tiles(
             yield core, None if tile is None else next(maps)[kept]
 
 
-def _read_mirrored(
+def read_mirrored(
     read: Callable[[Window], Array | None], window: Window, shape: Shape
 ) -> Tensor | None:
     """Mirror the image at its border: a frame of zeros would look like an edge of something."""
@@ -156,38 +154,3 @@ def paste(tiles: Iterable[Tile], window: Window, channels: int) -> Array:
         if values is not None and shared.size:
             maps[shared.within(window).slices] = values[shared.within(core).slices]
     return maps
-
-
-def predict_tiled(
-    module: nn.Module,
-    array: Array | Tensor,
-    *,
-    tta: str = "d4",
-    mean: str = "arithmetic",
-    tile_px: int = 512,
-    margin_px: int = 16,
-    batch_size: int | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-) -> Array:
-    """Probabilities as (class, row, column), from any torch module that returns logits.
-
-    `array` is (channel, row, column), scaled as the module expects. `tta` is `d4` or `none`, and
-    the `mean` of the views `arithmetic` or `geometric`.
-    """
-    image = array.detach().float().cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
-    if image.ndim != 3 or image.size == 0:
-        raise InputError(f"the array has shape {image.shape}; give (channel, row, column).")
-    if tile_px < 1 or margin_px < 0 or (batch_size is not None and batch_size < 1):
-        raise InputError("tile_px and batch_size must be positive, and margin_px not negative.")
-    if not np.isfinite(image).all():
-        raise InputError("the array holds NaN or infinity, which would spread. Fill those pixels.")
-    hardware = choose_hardware(module, device, precision)
-    network = probability_network(module, hardware, tta=tta, mean=mean)
-    tiling = Tiling(tile_px, margin_px, size_multiple(module))
-    shape = image.shape[1], image.shape[2]
-    batch_size = batch_size or fitting_batch_size(tiling, hardware)
-    tiles = predict_tiles(network, lambda window: image[window.slices], shape, tiling, batch_size)
-    first = next(tiles)
-    assert first[1] is not None
-    return paste(chain([first], tiles), Window.covering(shape), len(first[1]))

@@ -40,13 +40,18 @@ class Ground:
         truth = labels.truth(scene.id).within(region)
         to_labels = labels.placement(scene.id, scene.grid) @ ~scene.grid.transform
         label_grid = Grid(grid.shape, to_labels @ grid.transform)
+        self._region = None if region is None else Coverage.of(region, label_grid).as_bytes()
         self._classes = [Coverage.of(truth.of(name), label_grid).as_bytes() for name in classes]
         self._known = (
             None if truth.known is None else Coverage.of(truth.known, label_grid).as_bytes()
         )
 
     def imagery(self, window: Window) -> Raster:
-        return self.scene.read(self._inputs, window, grid=self.grid)
+        """Held-out ground is nodata here, or it would reach BatchNorm's statistics."""
+        raster = self.scene.read(self._inputs, window, grid=self.grid)
+        if self._region is not None:
+            raster.valid[self._region.read(window) == 0] = False
+        return raster
 
     def labels(self, window: Window, valid: Mask) -> Array:
         """As 0..255: each class's share of the known part of a pixel, and last the weight."""

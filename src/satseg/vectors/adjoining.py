@@ -12,11 +12,11 @@ from satseg.core.types import Geometries
 from satseg.vectors.geometry import as_array
 
 TOUCH_PX = 0.01
-_SAME_GROUND = 0.8  # of the larger footprint: such scenes are dates or versions, not tiles
+_SAME_GROUND = 0.6  # of the larger footprint: such scenes are dates or versions, not tiles
 
 
 def mosaics(grids: Sequence[Grid]) -> list[list[int]]:
-    """Groups of scenes in one CRS that touch or overlap. Other dates of a tile stay apart."""
+    """Groups of scenes in one CRS that touch or overlap. Dates of one tile stay alone."""
     found = [[index] for index, grid in enumerate(grids) if grid.crs is None]
     for crs in dict.fromkeys(grid.crs for grid in grids if grid.crs is not None):
         members = np.flatnonzero([grid.crs == crs for grid in grids])
@@ -34,9 +34,10 @@ def _connected(grids: Sequence[Grid]) -> list[np.ndarray]:
         shapely.area(shapely.intersection(outlines[first], outlines[second])),
         shapely.area(outlines),
     )
-    repeats = (shared > _SAME_GROUND * np.maximum(areas[first], areas[second])) & (second < first)
-    layer = np.bincount(first[repeats], minlength=len(grids))
-    joined = (layer[first] == layer[second]) & ~repeats
+    repeats = (shared > _SAME_GROUND * np.maximum(areas[first], areas[second])) & (first != second)
+    # Nothing says which date of a tile belongs with which of its neighbour, so none is joined.
+    single = ~np.isin(np.arange(len(grids)), first[repeats])
+    joined = single[first] & single[second]
     return groups(components(len(grids), first[joined], second[joined]))
 
 

@@ -36,11 +36,25 @@ class ClassMap:
     grid: Grid
     classes: tuple[str, ...]
     read: Callable[[Window], Pixels]
-    kind: Literal["probabilities", "masks", "class raster"]
+    kind: Literal["probabilities", "masks"]
     certain: float = 1
     decoding: Decoding = field(default_factory=Decoding)
     provenance: Provenance | None = None  # None for the rasters of other tools
-    path: str | None = None
+    origin: str = "the predictions"
+    codes: tuple[int, ...] = ()  # the values of another tool's single band of integers
+    read_codes: Callable[[Window], Pixels] | None = None
+
+    def grouped(self, codes_by_class: Mapping[str, Sequence[int]]) -> "ClassMap":
+        """A band of integers as exclusive classes, each of one value or several."""
+        read_codes = self.read_codes
+        assert read_codes is not None
+
+        def read(window: Window) -> Pixels:
+            (band,), valid = read_codes(window)
+            return Pixels(np.stack([np.isin(band, c) for c in codes_by_class.values()]), valid)
+
+        decoding = Decoding(exclusive=True)
+        return replace(self, classes=tuple(codes_by_class), read=read, decoding=decoding)
 
     def renamed(self, names: Mapping[str, str]) -> "ClassMap":
         return replace(self, classes=tuple(names.get(name, name) for name in self.classes))
@@ -75,7 +89,7 @@ def _from_raster(raster: Raster) -> ClassMap:
         values, valid = raster.array[window.slices], raster.valid[window.slices]
         return _checked(values, valid, 1, f"raster {raster.scene}".strip())
 
-    kind: Any = "masks" if raster.array.dtype == bool else "probabilities"
+    kind: Any = "probabilities" if raster.array.dtype.kind == "f" else "masks"
     decoding = raster.decoding or Decoding()
     return ClassMap(
         raster.scene, raster.grid, raster.bands, read, kind, 1, decoding, raster.provenance
@@ -90,7 +104,7 @@ def _open_files(source: PathLike) -> list[ClassMap]:
     maps = _interpret_integers(maps)
     if odd := next((m for m in maps if set(m.classes) != set(maps[0].classes)), None):
         raise InputError(
-            f"{maps[0].path} has the classes {listing(maps[0].classes)}, but {odd.path} has "
+            f"{maps[0].origin} has the classes {listing(maps[0].classes)}, but {odd.origin} has "
             f"{listing(odd.classes)}. Keep each model's predictions in a folder of their own."
         )
     if len({m.provenance and m.provenance.model for m in maps}) > 1:
@@ -102,6 +116,8 @@ def _open_file(scene: str, path: str) -> ClassMap:
     with reading(path), open_raster(path) as file:
         tags, grid, scale = file.tags(), grid_of(file), file.scales[0]
         names = tuple(text or f"b{n}" for n, text in enumerate(file.descriptions, 1))
+        if MaskFlags.alpha in file.mask_flag_enums[0] and file.driver != "GTiff":
+            raise InputError(f"{path} is a picture with transparency. Save it as one band.")
         is_integer = np.dtype(file.dtypes[0]).kind != "f" and scale == 1
         if len(set(file.scales)) > 1 or any(file.offsets) or len(set(names)) < len(names):
             raise InputError(
@@ -110,7 +126,7 @@ def _open_file(scene: str, path: str) -> ClassMap:
     certain = round(1 / scale, 6)
     kind: Any = "masks" if is_integer else "probabilities"
     found = ClassMap(
-        scene, grid, names, partial(_read_file, path, certain), kind, certain, path=path
+        scene, grid, names, partial(_read_file, path, certain), kind, certain, origin=path
     )
     if DECODING_TAG not in tags:
         return found
@@ -119,11 +135,12 @@ def _open_file(scene: str, path: str) -> ClassMap:
     return replace(found, decoding=decoding, provenance=provenance)
 
 
-def read_with_validity(file: Any, window: Window) -> Pixels:
+def read_with_validity(file: Any, window: Window, *, alpha_masks: bool = False) -> Pixels:
     """Raw values. A nodata value of 0 is ignored: in classes and masks it is the background."""
     values = file.read(window=gdal_window(window))
     valid = np.ones(window.shape, bool)
-    if MaskFlags.per_dataset in file.mask_flag_enums[0]:
+    flags = file.mask_flag_enums[0]
+    if MaskFlags.per_dataset in flags and (alpha_masks or MaskFlags.alpha not in flags):
         valid = file.read_masks(1, window=gdal_window(window)) > 0
     elif file.nodata:
         valid = (values != file.nodata).any(axis=0)
@@ -132,22 +149,24 @@ def read_with_validity(file: Any, window: Window) -> Pixels:
 
 def _read_file(path: str, certain: float, window: Window) -> Pixels:
     # Opened for each strip, which frees GDAL's cached blocks and lets the file be replaced.
-    with reading(path), open_raster(path, num_threads="all_cpus") as file:
+    with reading(path), open_raster(path) as file:
         values, valid = read_with_validity(file, window)
+        if file.nodata:  # in some bands only, it says that those classes are absent
+            values[values == file.nodata] = 0
     is_probability = values.dtype.kind == "f" or certain not in (1, 255)
     return _checked(values, valid, certain, path) if is_probability else Pixels(values, valid)
 
 
 def _checked(values: Array, valid: Array, certain: float, origin: str) -> Pixels:
-    """Probabilities must lie in 0..1. NaN is nodata."""
+    """Probabilities must lie in 0..1. NaN in all bands is nodata."""
     if values.dtype == bool:
         return Pixels(values, valid)
     if not valid.all():
         values = np.where(valid, values, 0)
     low, high = values.min(), values.max()
     if np.isnan(low):
-        known = ~np.isnan(values).any(axis=0)
-        return _checked(values, valid & known, certain, origin)
+        gaps = np.isnan(values)
+        return _checked(np.where(gaps, 0, values), valid & ~gaps.all(axis=0), certain, origin)
     if low < -_PROBABILITY_SLACK * certain or high > (1 + _PROBABILITY_SLACK) * certain:
         raise InputError(
             f"{origin} holds values from {low / certain:.4g} to {high / certain:.4g}, so they are "
@@ -168,21 +187,18 @@ def _interpret_integers(maps: list[ClassMap]) -> list[ClassMap]:
                 seen.update(distinct(band[valid & (band != 0)]).tolist())
                 if len(seen) > (MOST_CLASSES if len(values) == 1 else 1):
                     raise InputError(
-                        f"{found.path}: band {name} holds {len(seen)} different integers, so it is "
-                        "neither a mask nor a one-band class raster. If these are probabilities, "
-                        "store them as floats or give the file a scale such as 1/255."
+                        f"{found.origin}: band {name} holds {len(seen)} different integers, so "
+                        "it is neither a mask nor a one-band class raster. If these are "
+                        "probabilities, store them as floats or give the file a scale of 1/255."
                     )
-    codes = sorted(set().union(*by_band.values())) if len(by_band) == 1 else []
-    return [_split_classes(m, codes) if m in foreign and len(codes) > 1 else m for m in maps]
-
-
-def _split_classes(found: ClassMap, codes: Sequence[int]) -> ClassMap:
-    def read(window: Window) -> Pixels:
-        values, valid = found.read(window)
-        return Pixels(values == np.array(codes, values.dtype)[:, None, None], valid)
-
-    names, decoding = tuple(map(str, codes)), Decoding(exclusive=True)
-    return replace(found, classes=names, read=read, kind="class raster", decoding=decoding)
+    if len(by_band) != 1 or len(foreign) < len(maps):
+        return maps
+    codes = tuple(sorted(set().union(*by_band.values())))
+    maps = [replace(found, codes=codes, read_codes=found.read) for found in maps]
+    if len(codes) < 2:
+        return maps
+    log.info("reading a class raster of the values %s", listing(codes))
+    return [found.grouped({str(code): [code] for code in codes}) for found in maps]
 
 
 def distinct(values: Array) -> Array:

@@ -1,5 +1,6 @@
 """The geometry rules: closing gaps, filling holes, area limits, clearing and simplifying."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,10 +11,14 @@ import shapely
 from satseg.core.errors import InputError
 from satseg.core.grid import Grid, apply_affine, ground_areas
 from satseg.core.rules import Rule
-from satseg.core.types import Array, Geometries
-from satseg.vectors.geometry import as_array, repair, subtract
+from satseg.core.threads import map_all
+from satseg.core.types import Array, Geometries, Geometry
+from satseg.core.window import Window
+from satseg.vectors.geometry import as_array, polygon_parts, repair, small_pieces, subtract
 from satseg.vectors.shapes import Shapes
 
+_MITRE_LIMIT = 2
+_CLOSING_BLOCK_PX = 128
 _AREA_TOLERANCE = 1e-9  # an object of exactly the minimum area stays, whatever the rounding
 
 
@@ -72,9 +77,9 @@ class Cleanup:
         if not (self.close_gaps and self.close_gaps.value and len(shapes)):
             return shapes
         radius = self.close_gaps.value / (1 if self.close_gaps.in_px else self.frame.pixel_size) / 2
-        grown = shapes.redrawn(shapely.buffer(shapes.polygons, radius, join_style="mitre")).merged()
-        shrunk = grown.redrawn(shapely.buffer(grown.polygons, -radius, join_style="mitre"))
-        return Shapes.joined([shapes, shrunk]).merged()
+        bridges = _bridges(shapes.polygons, radius)
+        nearest = shapely.STRtree(shapes.polygons).nearest(shapely.point_on_surface(bridges))
+        return Shapes.joined([shapes, shapes.redrawn(bridges, nearest)]).merged()
 
     def small_holes(self, shapes: Shapes) -> tuple[Geometries, Geometries]:
         """The polygons without their small holes, and those holes."""
@@ -99,6 +104,24 @@ class Cleanup:
         if like.in_px:
             return np.asarray(shapely.area(polygons))
         return ground_areas(apply_affine(polygons, self.frame.transform), self.frame.crs)
+
+
+def _bridges(polygons: Geometries, radius: float) -> Geometries:
+    """Grow and shrink, block by block: buffering one vast polygon takes quadratic time."""
+    pieces = small_pieces(polygons)
+    tree, reach = shapely.STRtree(pieces), math.ceil(2 * _MITRE_LIMIT * radius) + 1
+    left, top, right, bottom = shapely.total_bounds(pieces)
+    extent = Window(int(top) - 1, int(left) - 1, int(bottom) + 2, int(right) + 2)
+
+    def closed(block: Window) -> Geometry:
+        core, around = (Grid(block.shape).outline(w) for w in (block, block.grown(reach)))
+        near = shapely.union_all(shapely.intersection(pieces[tree.query(around)], around))
+        grown = near.buffer(radius, join_style="mitre", mitre_limit=_MITRE_LIMIT)
+        shrunk = grown.buffer(-radius, join_style="mitre", mitre_limit=_MITRE_LIMIT)
+        return core & shrunk
+
+    side = max(_CLOSING_BLOCK_PX, 4 * reach)
+    return polygon_parts(as_array(*map_all(closed, extent.blocks(side, side))))[0]
 
 
 def apply_rules(

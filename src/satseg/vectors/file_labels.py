@@ -7,13 +7,21 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from satseg.core.description import LabelSpec
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.geotiff import is_remote
 from satseg.core.types import Geometries
 from satseg.core.vector_files import VECTOR_SUFFIXES
-from satseg.imagery.finding import ID, RASTER_SUFFIXES, files_in, matching, without_query
+from satseg.imagery.finding import (
+    ID,
+    RASTER_SUFFIXES,
+    files_in,
+    matching,
+    rasters_in,
+    without_query,
+)
 from satseg.imagery.scene import Scene
 from satseg.vectors.class_maps import MOST_CLASSES
 from satseg.vectors.geometry import as_array, dissolve, subtract
@@ -31,7 +39,9 @@ def label_files(path: str) -> dict[str, Path] | None:
     if Path(path).is_dir() and not path.endswith(".gdb"):
         suffixes = tuple(s for s in VECTOR_SUFFIXES if s != ".json")
         folder = Path(path)
-        return files_in(folder, suffixes) or files_in(folder, (*RASTER_SUFFIXES, ".json"))
+        return max(files_in(folder, suffixes), rasters_in(folder), key=len) or files_in(
+            folder, (".json",)
+        )
     return None
 
 
@@ -70,9 +80,7 @@ class FileLabels(Labels):
 
     @property
     def codes(self) -> dict[str, str]:
-        return {
-            min(values): name for name, values in self._values_by_class.items() if len(values) == 1
-        }
+        return {value: name for name, values in self._values_by_class.items() for value in values}
 
     def truth(self, scene_id: str) -> Truth:
         if scene_id not in self.ids:
@@ -89,6 +97,8 @@ class FileLabels(Labels):
             return parts[0] if len(parts) == 1 else dissolve(np.concatenate([as_array(), *parts]))
 
         shapes = {name: ground(values) for name, values in self._values_by_class.items()}
+        if self.exclusive and not self._is_raster:
+            shapes = _without_overlaps(shapes)
         left_out = {"", *map(self._text, self.spec.ignore)}
         known = None
         if self.spec.sparse:
@@ -114,6 +124,8 @@ class FileLabels(Labels):
                 f"no label file fits {path} for the scenes {listing(self._scenes, 3)}. Check the "
                 f"path; {ID} stands for the part of the name that image and labels share."
             )
+        if strays := [file.name for i, file in files.items() if i not in self._scenes]:
+            log.warning("these label files belong to no scene: %s", listing(strays, 5))
         return paths
 
     @cached_property
@@ -123,7 +135,8 @@ class FileLabels(Labels):
 
     @cached_property
     def _aoi(self) -> VectorFile | None:
-        return VectorFile(self.spec.aoi, LabelSpec(path=self.spec.aoi)) if self.spec.aoi else None
+        path = self.spec.aoi
+        return VectorFile(path, LabelSpec(path=path, layer=self.spec.aoi_layer)) if path else None
 
     def _file(self, path: str) -> VectorFile | RasterFile:
         if path not in self._files:
@@ -135,25 +148,50 @@ class FileLabels(Labels):
 
     def _require_scene_column(self) -> None:
         file = self._file(next(iter(self._paths.values())))
-        unplaced = [i for i, scene in self._scenes.items() if not scene.grid.is_placed]
+        unplaced = [s for s in self._scenes.values() if not (s.grid.is_placed and file.is_placed)]
         if len(unplaced) > 1 and file.scene_ids is None and not file.is_empty:
             raise InputError(
-                f"the scenes have no georeferencing, so {file.path} cannot say which it labels. "
-                f"Give it a `scene` column, or use one file a scene with an {ID} pattern."
+                f"without georeferencing, {file.path} cannot say which scene it labels. Use one "
+                f"file a scene with an {ID} pattern, or vectors with a `scene` column."
             )
+        if unplaced and (strays := (file.scene_ids or set()) - self._scenes.keys()):
+            log.warning(
+                "%s names scenes that are not here: %s", file.path, listing(sorted(strays), 5)
+            )
+
+    @cached_property
+    def _values(self) -> set[str]:
+        return set().union(*(self._file(path).values for path in set(self._paths.values())))
 
     @cached_property
     def _values_by_class(self) -> dict[str, set[str]]:
         if self.spec.classes:
-            return {name: set(map(self._text, vs)) for name, vs in self.spec.classes.items()}
+            listed = {name: set(map(self._text, vs)) for name, vs in self.spec.classes.items()}
+            if not self._is_raster and (unused := set().union(*listed.values()) - self._values):
+                found = listing(sorted(self._values))
+                log.warning(
+                    "no label has the value %s; they have %s", listing(sorted(unused)), found
+                )
+            return listed
         if self.spec.class_name and not self._is_raster:
             return {self.spec.class_name: {self.spec.class_name}}
-        values = set().union(*(self._file(path).values for path in set(self._paths.values())))
-        values -= {*map(self._text, self.spec.ignore), *(BACKGROUND_VALUES * self._is_raster)}
+        values = self._values - {
+            *map(self._text, self.spec.ignore),
+            *(BACKGROUND_VALUES * self._is_raster),
+        }
         if self.spec.class_name:
             return {self.spec.class_name: values}
         _check_class_names(values, self.spec)
         return {value: {value} for value in sorted(values, key=_natural_order)}
+
+
+def _without_overlaps(shapes: Mapping[str, Geometries]) -> dict[str, Geometries]:
+    """Where classes overlap the smaller polygon wins, as a house drawn on a field should."""
+    polygons = np.concatenate(list(shapes.values()))
+    owners = np.repeat(list(shapes), [len(own) for own in shapes.values()])
+    rank = np.argsort(np.argsort(shapely.area(polygons), kind="stable"))
+    left, origins = subtract(polygons, polygons, lambda cut, cutter: rank[cutter] < rank[cut])
+    return {name: left[owners[origins] == name] for name in shapes}
 
 
 def _natural_order(name: str) -> list[int | str]:

@@ -1,5 +1,7 @@
 """Operations on arrays of polygons."""
 
+from collections.abc import Callable
+
 import numpy as np
 import shapely
 
@@ -77,9 +79,15 @@ def dissolve_groups(polygons: Geometries, labels: Array) -> tuple[Geometries, Ar
     )
 
 
-def subtract(polygons: Geometries, others: Geometries) -> tuple[Geometries, Array]:
-    """What is left of `polygons` outside `others`, and the index that each part came from."""
-    targets, cutters = shapely.STRtree(others).query(polygons, predicate="intersects")
+def subtract(
+    polygons: Geometries, others: Geometries, applies: Callable[[Array, Array], Array] | None = None
+) -> tuple[Geometries, Array]:
+    """What is left of `polygons` outside `others`, and the index that each part came from.
+
+    `applies` can choose among the pairs of indices that meet.
+    """
+    pairs = shapely.STRtree(others).query(polygons, predicate="intersects")
+    targets, cutters = pairs if applies is None else pairs[:, applies(*pairs)]
     left = polygons.copy()
     for group in groups(targets):
         target = targets[group[0]]
@@ -89,7 +97,7 @@ def subtract(polygons: Geometries, others: Geometries) -> tuple[Geometries, Arra
 
 def intersect(first: Geometries, second: Geometries) -> Geometries:
     """The ground that two sets share, in pieces. Within each set, polygons must not overlap."""
-    first, second = _small_pieces(first), _small_pieces(second)
+    first, second = small_pieces(first), small_pieces(second)
     ours, theirs = shapely.STRtree(second).query(first)
     return polygon_parts(shapely.intersection(first[ours], second[theirs]))[0]
 
@@ -112,7 +120,7 @@ def total_area(polygons: Geometries) -> float:
     return float(shapely.area(polygons).sum())
 
 
-def _small_pieces(polygons: Geometries) -> Geometries:
+def small_pieces(polygons: Geometries) -> Geometries:
     """Halve large polygons until each piece is quick to overlay."""
     pieces = []
     while (large := shapely.get_num_coordinates(polygons) > _MOST_VERTICES).any():

@@ -13,6 +13,7 @@ from satseg.core.errors import InputError, listing
 from satseg.core.grid import Grid
 from satseg.core.types import Geometries
 from satseg.imagery.scene import Scene
+from satseg.vectors.class_maps import ClassMap
 from satseg.vectors.geometry import as_array, dissolve, intersect, polygon_parts, repair
 from satseg.vectors.rasterize import Coverage
 
@@ -65,6 +66,21 @@ class Labels(ABC):
     def match_classes(self, predicted: Sequence[str], origin: object) -> dict[str, str]:
         """Our name for each predicted class that has one."""
         return match_classes(predicted, self.classes, self.codes, origin)
+
+    def adopt(self, maps: Sequence[ClassMap]) -> list[ClassMap]:
+        """Predictions under our class names. Another tool's values are read as our labels' are."""
+        first = maps[0]
+        by_class: dict[str, list[int]] = {}
+        for code, name in self.codes.items():
+            if code.removeprefix("-").isdecimal():
+                by_class.setdefault(name, []).append(int(code))
+        # An unnamed band with one value is a class raster too, unless that is a mask's 1 or 255.
+        is_lone_code = first.classes == ("b1",) and first.codes not in ((1,), (255,))
+        is_coded = len(first.codes) > 1 or (is_lone_code and len(self.classes) > 1)
+        if first.read_codes and is_coded and by_class:
+            return [found.grouped(by_class) for found in maps]
+        names = self.match_classes(first.classes, first.origin)
+        return [found.renamed(names) for found in maps]
 
     def placement(self, scene_id: str, grid: Grid) -> Affine:
         """From the pixels of a grid over the scene to the coordinates of its labels."""

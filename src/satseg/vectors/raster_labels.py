@@ -44,10 +44,13 @@ class RasterFile:
             paletted = file.colorinterp[0] == ColorInterp.palette
             self._palette = file.colormap(1) if paletted and wants_colours else None
             self._nodata_is_class = value_text(file.nodata) in self._named
-            if file.count not in (1, 3, 4):
+            is_stack = self._is_colour and file.read(out_shape=(file.count, 64, 64)).max() == 1
+            if file.count not in (1, 3, 4) or is_stack:
                 raise InputError(
-                    f"{path} has {file.count} bands. A class raster has one, or three of colour."
+                    f"{path} has {file.count} bands, and a class raster has one, or three of "
+                    "colour. If each band is a class, turn it into vectors with satseg polygons."
                 )
+        self.is_placed = self._grid.is_placed
         if self._named and wants_colours != (self._is_colour or self._palette is not None):
             kind = 'colours such as "#ff0000"' if self._is_colour else "numbers"
             raise InputError(f"{path} holds {kind}, so write `classes` and `ignore` in that way.")
@@ -122,7 +125,7 @@ class RasterFile:
                 )
 
     def _codes(self, file: Any, window: Window) -> Array:
-        values, valid = read_with_validity(file, window)
+        values, valid = read_with_validity(file, window, alpha_masks=True)
         if self._nodata_is_class:
             valid = np.ones_like(valid)
         if values.dtype.kind == "f":

@@ -29,11 +29,14 @@ _NO_CLASS = ""
 class VectorFile:
     """Polygons and lines with a value each. The empty value marks a feature with no class."""
 
+    is_placed = True
+
     def __init__(self, path: str, spec: LabelSpec, table: Any = None) -> None:
         self.path, self._spec = path, spec
         table = read_vectors(path, spec.layer) if table is None else table
         features = table.geometry.to_numpy()
         require_finite(features, path)
+        _report_missing_geometry(shapely.is_missing(features), path)
         parts, rows = single_parts(features)
         self._check_kinds(parts, rows)
         areal = shapely.get_dimensions(parts) == 2
@@ -112,9 +115,9 @@ class VectorFile:
 
     def _require_pixel_coordinates(self, scene: Scene) -> None:
         """GeoJSON claims WGS 84 even when it holds columns and rows, so its size must tell."""
-        left, top, right, bottom = self._extent.bounds
+        bounds = shapely.bounds(self._shapes)
         if Path(self.path).suffix.lower() not in (".geojson", ".json") or (
-            max(right - left, bottom - top) < 1
+            (bounds[:, 2:] - bounds[:, :2]).max() < 1
         ):
             raise InputError(
                 f"{self.path} is in {self._crs}, but scene {scene.id} has no georeferencing. Give "
@@ -152,9 +155,9 @@ class VectorFile:
     def _read_values(self, table: Any) -> Array:
         field = self._spec.class_field
         if field is None or len(table) == 0:
-            if self._spec.classes and len(table):
+            if (self._spec.classes or self._spec.ignore) and len(table):
                 raise InputError(
-                    f"{self.path}: [labels.classes] needs class_field to match against."
+                    f"{self.path}: `classes` and `ignore` need a class_field to match."
                 )
             return np.full(len(table), self._spec.class_name or _DEFAULT_CLASS, object)
         fields = [name for name in table.columns if name != table.geometry.name]
@@ -174,6 +177,14 @@ class VectorFile:
             return crs
         left, bottom, right, top = np.abs(shapely.total_bounds(self._shapes))
         return crs if max(left, right) <= 360 and max(bottom, top) <= 90 else None
+
+
+def _report_missing_geometry(missing: Array, path: str) -> None:
+    if missing.any() and missing.all():
+        raise InputError(f"{path}: no feature has a geometry that can be read. Export it again.")
+    if missing.any():
+        rows = listing(np.flatnonzero(missing) + 1, 5)
+        log.warning("%s: features with no readable geometry are skipped: %s", path, rows)
 
 
 def value_text(value: object) -> str:

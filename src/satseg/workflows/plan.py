@@ -5,10 +5,12 @@ import logging
 from collections.abc import Sequence
 
 from satseg.core.config import Config
-from satseg.core.errors import require_known
+from satseg.core.errors import InputError, MissingError, require_known
 from satseg.core.rules import BandRule, Rule
+from satseg.datasets.dataset import Dataset
 from satseg.datasets.dstl import CLASSES as DSTL_CLASSES
 from satseg.imagery.scene import Scene
+from satseg.model.value_range import require_one_depth
 from satseg.vectors.cleanup import Cleanup
 
 log = logging.getLogger(__name__)
@@ -17,13 +19,24 @@ _DEFAULT_INDICES = ("ndvi", "ndwi")
 _DEFAULT_STEPS = 2000
 
 
-def resolve(config: Config, scenes: Sequence[Scene], available: Sequence[str]) -> Config:
-    """The same config with nothing left open, as a RUN saves it."""
+def resolve(config: Config, data: Dataset, ids: Sequence[str]) -> Config:
+    """The same config with nothing left open, as a RUN on these scenes saves it."""
+    scenes, available = [data[scene_id] for scene_id in ids], data.classes
+    if config.inputs is None and scenes[0].absent and not data.files_are_optional:
+        raise MissingError(
+            f"no scene has a file like {scenes[0].absent[0]}. Correct its path in dataset.toml, or "
+            "choose the channels with --set inputs=..."
+        )
     classes = tuple(dict.fromkeys(config.classes or available))
     require_known("class", classes, available)
     inputs = _inputs(config, scenes[0])
     for scene in scenes:
         scene.layers(inputs)
+    require_one_depth(scenes, inputs)
+    if data.labels.exclusive and any(
+        len(rule.classes) > 1 for rule in config.band_rules if set(rule.classes) <= set(classes)
+    ):
+        raise InputError("with exclusive labels a band rule can give one class only. List one.")
     # The named configs carry rules for DSTL's classes, and also serve data that have other ones.
     named = [*config.rules, *(name for rule in config.rules.values() for name in rule.clears)]
     named += [name for rule in config.band_rules for name in rule.classes]

@@ -48,8 +48,8 @@ def predict(
     _protect(paths, dataset)
     for scene in chosen:
         combined.require_inputs(scene)
-    _announce_assumed_bands(chosen)
-    predictor = Predictor(combined, PredictOptions(**options))
+    _announce_inherited(chosen)
+    predictor = Predictor(combined, PredictOptions.parse(options, "predict"))
     total_px = sum(scene.grid.window.size for scene in chosen)
     with progress_bar(total=total_px, desc="predicting", unit="px", unit_scale=True) as bar:
         for scene, path in zip(chosen, paths, strict=True):
@@ -93,6 +93,11 @@ def _is_prediction(path: Path) -> bool:
         return False
 
 
-def _announce_assumed_bands(scenes: Sequence[Scene]) -> None:
-    for bands in dict.fromkeys(f.bands for scene in scenes for f in scene.files if f.bands_assumed):
-        log.info("bands taken to be as in training: %s", listing(bands))
+def _announce_inherited(scenes: Sequence[Scene]) -> None:
+    notes = (
+        "; ".join(f"{k} {listing(v) if k == 'bands' else v}" for k, v in file.inherited.items())
+        for scene in scenes
+        for file in scene.files
+    )
+    for note in filter(None, dict.fromkeys(notes)):
+        log.info("taken to be as in training: %s", note)

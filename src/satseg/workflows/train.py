@@ -63,7 +63,7 @@ def train(
         _check_folder(run, overwrite)
     split = dataset.split(validation, scenes)
     ids = list(dict.fromkeys([*split.train, *split.validation]))
-    chosen = resolve(chosen, [dataset[scene_id] for scene_id in ids], dataset.classes)
+    chosen = resolve(chosen, dataset, ids)
     with torch.random.fork_rng(devices=[]), bounded_cache(_GDAL_CACHE_MB):
         torch.manual_seed(chosen.seed)
         return _train(dataset, split, chosen, run, started)
@@ -73,10 +73,10 @@ def _train(data: Dataset, split: Split, config: Config, run: Path | None, starte
     setup = set_up(data, split.train, config)
     member = setup.member
     hardware = choose_hardware(member.network, config.device, config.precision)
-    _announce(member, split, hardware)
+    _announce(member, data, split, hardware)
     batches = Batches(setup.grounds, setup.sampler, member.spec, config, hardware)
     budget_s = config.minutes and config.minutes * 60
-    options = PredictOptions(device=config.device)
+    options = PredictOptions(device=config.device, range_check=False)
     validation = plan_validation(member, data, split.validation, options, budget_s)
     deadline = math.inf
     if budget_s:
@@ -121,11 +121,13 @@ def _check_folder(run: Path, overwrite: bool) -> None:
     require_writable(run)
 
 
-def _announce(member: Member, split: Split, hardware: object) -> None:
+def _announce(member: Member, data: Dataset, split: Split, hardware: object) -> None:
     parameters = sum(weight.numel() for weight in member.network.parameters())
     in_blocks = any(region is not None for region in split.validation.values())
     log.info("inputs: %s", listing(member.spec.inputs, 32))
     log.info("classes: %s", listing(member.spec.classes))
+    if unlabelled := sorted(set(data) - set(data.labelled_ids)):
+        log.info("unlabelled, so not used: %s", listing(unlabelled, 8))
     log.info("held out: %s%s", "blocks of " * in_blocks, listing(split.validation, 8))
     log.info(
         "training %.2f M weights on %d scenes, on %s", parameters / 1e6, len(split.train), hardware

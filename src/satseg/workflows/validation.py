@@ -51,11 +51,10 @@ def plan_validation(
     member: Member, data: Dataset, regions: Regions, options: PredictOptions, budget_s: float | None
 ) -> Validation:
     """Under a time budget, give up the eight views and then scenes, until it fits."""
-    ready = member.ready(PredictOptions("none", options.device, options.precision))
-    for scene_id in regions:
-        ready.reader(data[scene_id])  # imagery that the model would refuse stops the run now
     if budget_s is None or not regions:
         return Validation(regions, options)
+    one_view = options.model_copy(update={"tta": "none"})
+    ready = member.ready(one_view)
     tile = torch.zeros(1, len(member.spec.inputs), _PROBE_SIDE_PX, _PROBE_SIDE_PX)
     times = []
     for _ in range(3):
@@ -82,7 +81,7 @@ def plan_validation(
         "score, run satseg predict --scenes validation and satseg score.",
         listing(kept, 8),
     )
-    return Validation(kept, PredictOptions("none", options.device, options.precision), total)
+    return Validation(kept, one_view, total)
 
 
 def _region_to_predict(

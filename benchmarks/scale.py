@@ -1,5 +1,6 @@
 """Peak memory and time of whole commands on large inputs: `python -m benchmarks.scale [dstl]`."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -49,46 +50,47 @@ def write_repeated(path, pattern, side):
 
 
 def make_rasters():
-    """Blobs about 30 px wide, and a net of roads that is one object across the whole raster."""
+    """Blobs about 30 px wide, alone and with a net of roads that spans the raster as one object."""
     random = np.random.default_rng(0)
     field = cv2.GaussianBlur(random.standard_normal((PATTERN_PX,) * 2, np.float32), (0, 0), 10)
-    mask = (field > 1.2 * field.std()) | (np.indices(field.shape) % 500 < 8).any(axis=0)
-    image = (60 + 90 * mask + random.integers(0, 8, (3, *mask.shape))).astype(np.uint8)
-    write_repeated(FOLDER / "mask.tif", mask[None].astype(np.uint8), PATTERN_PX)
-    for side in (PATTERN_PX, *SIDES_PX):
-        write_repeated(FOLDER / f"{side}.tif", image, side)
+    blobs = field > 1.2 * field.std()
+    masks = {"blobs": blobs, "roads": blobs | (np.indices(field.shape) % 500 < 8).any(axis=0)}
+    write_repeated(FOLDER / "mask.tif", masks["roads"][None].astype(np.uint8), PATTERN_PX)
+    for name, mask in masks.items():
+        image = (60 + 90 * mask + random.integers(0, 8, (3, *mask.shape))).astype(np.uint8)
+        for side in (PATTERN_PX, *SIDES_PX):
+            write_repeated(FOLDER / f"{name}-{side}.tif", image, side)
 
 
 def large_rasters():
     in_own_process("make_rasters")
-    labels = "--labels", FOLDER / "mask.tif", "--validation", "none", "--out", FOLDER / "run"
+    run, labels = FOLDER / "run", ("--labels", FOLDER / "mask.tif", "--validation", "none")
+    small = "--steps=150", "--set=width=4", "--set=learning_rate=0.02"
     measure(
         "train a U-Net of width 4",
         "train",
-        FOLDER / f"{PATTERN_PX}.tif",
+        FOLDER / f"roads-{PATTERN_PX}.tif",
         *labels,
-        "--steps",
-        150,
-        "--set=width=4",
-        "--set=learning_rate=0.02",
+        *small,
+        "--out",
+        run,
     )
-    for side in SIDES_PX:
-        pred = FOLDER / f"pred-{side}"
+    for name, side in itertools.product(("blobs", "roads"), SIDES_PX):
+        image, pred = FOLDER / f"{name}-{side}.tif", FOLDER / f"pred-{name}-{side}"
         measure(
-            f"predict {side}² px, one view",
+            f"predict {name}, {side}² px",
             "predict",
-            FOLDER / f"{side}.tif",
+            image,
             "--model",
-            FOLDER / "run",
+            run,
             "--out",
             pred,
             "--tta=none",
         )
-        print(
-            measure(f"polygons of {side}² px", "polygons", pred, "--out", FOLDER / f"{side}.gpkg"),
-            end="",
-            file=sys.stderr,
+        counts = measure(
+            f"polygons of {name}, {side}² px", "polygons", pred, "--out", f"{pred}.gpkg"
         )
+        print(counts, end="", file=sys.stderr)
 
 
 def make_tiles():

@@ -1,10 +1,31 @@
-"""Index arithmetic for ragged arrays and graphs."""
+"""Index arithmetic for parallel arrays, ragged arrays and graphs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from satseg.core.types import Array
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A dataclass of parallel arrays, which can be indexed and joined as one."""
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(*(column[index] for column in vars(self).values()))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def ranges(starts: Array, counts: Array) -> Array:

@@ -14,7 +14,15 @@ from satseg.core.rules import Rule
 from satseg.core.threads import map_all
 from satseg.core.types import Array, Geometries, Geometry
 from satseg.core.window import Window
-from satseg.vectors.geometry import as_array, polygon_parts, repair, small_pieces, subtract
+from satseg.vectors.geometry import (
+    as_array,
+    polygon_parts,
+    polygons_of,
+    repair,
+    small_pieces,
+    subtract,
+    thin_lines,
+)
 from satseg.vectors.shapes import Shapes
 
 _MITRE_LIMIT = 2
@@ -132,7 +140,9 @@ def apply_rules(
 
     def cut(name: str, cutters: Geometries) -> None:
         if len(cutters):
-            result[name] = result[name].redrawn(*subtract(result[name].polygons, cutters))
+            result[name] = result[name].redrawn(
+                *subtract(result[name].polygons, small_pieces(cutters))
+            )
 
     for name, cleanup in cleanups.items():
         rivals = [other for other in result if other != name] if exclusive else []
@@ -154,25 +164,12 @@ def apply_rules(
 
 
 def simplify_each(shapes: Shapes, tolerance_px: float) -> Shapes:
-    """Douglas-Peucker on each ring; only polygons that it breaks take the slow, safe way."""
+    """Thin each ring by itself, which is quick, and mend the few polygons that this breaks."""
     if tolerance_px == 0 or len(shapes) == 0:
         return shapes
-    _, points, (ring_starts, polygon_starts) = shapely.to_ragged_array(shapes.polygons)
-    lines = shapely.from_ragged_array(shapely.GeometryType.LINESTRING, points, (ring_starts,))
-    thinned = shapely.simplify(lines, tolerance_px, preserve_topology=False)
-    collapsed = shapely.get_num_coordinates(thinned) < 4
-    thinned[collapsed] = lines[collapsed]
-    _, points, (ring_starts,) = shapely.to_ragged_array(thinned)
-    layout = ring_starts, polygon_starts
-    polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, layout)
-    broken = ~shapely.is_valid(polygons)
-    if not broken.any():
-        return replace(shapes, polygons=polygons)
-    polygons[broken] = shapely.simplify(shapes.polygons[broken], tolerance_px)
-    mended, origins, _ = repair(polygons[broken])
-    return Shapes.joined(
-        [replace(shapes, polygons=polygons)[~broken], shapes[broken].redrawn(mended, origins)]
-    )
+    rings = thin_lines(shapely.get_parts(shapely.boundary(shapes.polygons)), tolerance_px)
+    counts = shapely.get_num_interior_rings(shapes.polygons) + 1
+    return shapes.redrawn(*repair(polygons_of(rings, counts))[:2])
 
 
 def simplify_together(parts: Sequence[Shapes], tolerance_px: float) -> list[Shapes]:

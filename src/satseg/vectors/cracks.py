@@ -5,11 +5,11 @@ the class, and the 2 × 2 pixels at the head of each decide which comes next. A 
 only on its place in the whole image, so strips join exactly.
 """
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
+from satseg.core.arrays import Columns
 from satseg.core.types import Array, Mask
 
 NORTH, EAST, SOUTH, WEST = range(4)
@@ -36,7 +36,7 @@ class Strip:
 
 
 @dataclass(frozen=True)
-class Cracks:
+class Cracks(Columns):
     """Parallel arrays, one entry a crack."""
 
     ids: Array  # (row * width + column) * 4 + side
@@ -44,16 +44,6 @@ class Cracks:
     diagonal_ids: Array  # where two pixels meet only at this crack's head: the other way on, or −1
     crossings: Array  # how far the outline is from the pixel's centre; NaN on a pixel edge
     mass: Array  # on western cracks, the sum of the values along the run of pixels to the east
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __getitem__(self, index: Any) -> "Cracks":
-        return Cracks(*(getattr(self, field.name)[index] for field in fields(self)))
-
-    @classmethod
-    def joined(cls, parts: list["Cracks"]) -> "Cracks":
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
 
 def find_cracks(strip: Strip) -> Cracks:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import shapely
 
-from satseg.core.arrays import components, groups
+from satseg.core.arrays import components, groups, offsets
 from satseg.core.types import Array, Geometries, Geometry
 
 _POLYGON = shapely.GeometryType.POLYGON
@@ -34,6 +34,18 @@ def polygon_parts(geometries: Geometries) -> tuple[Geometries, Array]:
     parts, origins = single_parts(geometries)
     areal = shapely.get_type_id(parts) == _POLYGON
     return parts[areal], origins[areal]
+
+
+def polygons_of(rings: Geometries, counts: Array) -> Geometries:
+    """Polygons from closed lines: `counts` of them for each, its shell first."""
+    layout = offsets(shapely.get_num_coordinates(rings)), offsets(counts)
+    return np.asarray(shapely.from_ragged_array(_POLYGON, shapely.get_coordinates(rings), layout))
+
+
+def thin_lines(rings: Geometries, tolerance: float) -> Geometries:
+    """Douglas-Peucker on closed lines. One that would collapse stays as it is."""
+    thinned = shapely.simplify(rings, tolerance, preserve_topology=False)
+    return np.where(shapely.get_num_coordinates(thinned) < 4, rings, thinned)
 
 
 def repair(polygons: Geometries) -> tuple[Geometries, Array, int]:

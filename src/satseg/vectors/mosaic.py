@@ -80,13 +80,12 @@ class SceneMosaic:
 
     def shapes(self) -> Iterator[ByClass]:
         """Finished objects. They stream, unless a rule needs to see them all."""
-        batches = self._whole_objects()
+        batches = self._joined_objects() if len(self._maps) > 1 else self._trace(self._maps[0])
         shared_borders = self._exclusive and self._tolerance_px > 0
         if shared_borders or any(c.needs_neighbours for c in self._cleanups.values()):
             batches = iter([_collect(list(batches), list(self._cleanups))])
-        for batch in batches:
-            cleaned = self._cleaned_together(batch) if shared_borders else self._cleaned(batch)
-            yield {name: cleaned[name] for name in self._wanted}
+        cleaned = map(self._cleaned_together if shared_borders else self._cleaned, batches)
+        return ({name: batch[name] for name in self._wanted} for batch in cleaned)
 
     def _cleaned(self, batch: ByClass) -> ByClass:
         """Simplifying comes first, so that the rules hold for what is written."""
@@ -100,7 +99,7 @@ class SceneMosaic:
         parts = simplify_together(list(cleaned.values()), self._tolerance_px)
         return {n: self._cleanups[n].sized(part) for n, part in zip(cleaned, parts, strict=True)}
 
-    def _whole_objects(self) -> Iterator[ByClass]:
+    def _joined_objects(self) -> Iterator[ByClass]:
         """Objects that reach another scene wait, and are joined at the end."""
         names, waiting = list(self._cleanups), []
         neighbours = neighbour_outlines([found.grid for found in self._maps])
@@ -111,13 +110,15 @@ class SceneMosaic:
                 own.append({name: batch[name][meets[name]] for name in names})
                 yield {name: batch[name][~meets[name]] for name in names}
             waiting.append(_collect(own, names))
-        if len(waiting) > 1:
-            joined = _first_come(waiting) if self._exclusive else _collect(waiting, names)
-            yield {name: shapes.merged() for name, shapes in joined.items()}
+        joined = _first_come(waiting) if self._exclusive else _collect(waiting, names)
+        yield {name: shapes.merged() for name, shapes in joined.items()}
 
     def _trace(self, found: ClassMap) -> Iterator[ByClass]:
         decoding = _with_thresholds(found.decoding, self._options.thresholds)
-        tracers = {name: Tracer(found.grid.shape) for name in self._cleanups}
+        # Thinned rings may cross until `simplify_each` mends them: too late for joining scenes.
+        early = len(self._maps) == 1 and not self._exclusive
+        thin_holes_px = self._tolerance_px * early
+        tracers = {name: Tracer(found.grid.shape, thin_holes_px) for name in self._cleanups}
         to_frame = into_frame(found.grid, self.frame)
         for window in strips(found.grid, self._options.strip_rows):
             strip_of = _StripReader(found, decoding, window)

@@ -30,7 +30,10 @@ def run(device="cuda", shape=DSTL_SHAPE, batch_size=128, steps=100):
         return store.cut([Draw(0, Window(y, x, y + 112, x + 112), D4[n]) for y, x, n in places])
 
     trainer = Trainer(
-        network, load_config("dstl", {"batch_size": batch_size}), hardware, exclusive=False
+        network,
+        load_config("dstl", {"batch_size": batch_size, "compile": device == "cuda"}),
+        hardware,
+        exclusive=False,
     )
     (seconds,), _ = race(lambda: fit(trainer, batch_at, steps=steps, deadline=np.inf))
     yield Row(

@@ -1,8 +1,10 @@
 """Timing contenders in turn, and the rows of the table."""
 
+import multiprocessing
 import os
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +44,11 @@ def race(*contenders, repeats=REPEATS, summary=statistics.median):
             results[index] = contender()
             times[index].append(time.perf_counter() - start)
     return [summary(own) for own in times], results
+
+
+def untouched_process():
+    """satseg tunes its process's allocator, which also speeds up any peer that runs there."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def require(agrees, finding):

@@ -1,5 +1,6 @@
 """The recipe in plain torch, as a reader of the paper would write it."""
 
+import functools
 from itertools import pairwise
 
 import numpy as np
@@ -90,3 +91,25 @@ def recipe_loss(logits, targets):
     shared = (p * targets).sum()
     jaccard = (shared + 1) / (p.sum() + targets.sum() - shared + 1)
     return functional.binary_cross_entropy_with_logits(logits, targets) - jaccard.log()
+
+
+@functools.cache
+def _learner():
+    network = PlainUNet(16, 1)
+    return network, torch.optim.AdamW(network.parameters()), np.random.default_rng(0)
+
+
+def training_loop(stack, steps, batch_size):
+    """Float32 steps on random D4 crops of `stack`, whose last band is the target."""
+    network, optimizer, random = _learner()
+
+    def crop():
+        top, left, turns, flip = random.integers([stack.shape[1] - 112, stack.shape[2] - 112, 4, 2])
+        patch = np.rot90(stack[:, top : top + 112, left : left + 112], turns, (1, 2))
+        return patch[..., ::-1] if flip else patch
+
+    for _ in range(steps):
+        batch = torch.from_numpy(np.stack([crop() for _ in range(batch_size)])).contiguous()
+        optimizer.zero_grad()
+        recipe_loss(network(batch[:, :16]), batch[:, 16:]).backward()
+        optimizer.step()

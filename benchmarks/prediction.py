@@ -1,10 +1,8 @@
 """The full U-Net with D4 over a DSTL-size scene of real WorldView-3 pixels."""
 
 import copy
-import multiprocessing
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import torch
@@ -13,7 +11,7 @@ from monai.inferers import sliding_window_inference
 from torch.nn import functional
 
 import satseg
-from benchmarks.harness import CACHE, DSTL_SHAPE, Row, race, real_data, require
+from benchmarks.harness import CACHE, DSTL_SHAPE, Row, race, real_data, require, untouched_process
 from benchmarks.imagery import full_size_tile
 from benchmarks.plain import PlainUNet, flops_per_px, recipe_tiling
 from satseg.nets.hardware import cpu_has_bfloat16
@@ -80,8 +78,7 @@ def predict():
     )
     scene = np.pad(chip, [(0, 0), *((0, n - 1300) for n in DSTL_SHAPE)], "reflect")
     small, large = (np.ascontiguousarray(scene[:, :n, :n]) for n in (RECIPE_CROP_PX, MONAI_CROP_PX))
-    # satseg tunes the process's allocator, which speeds up whatever else runs in it.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as untouched:
+    with untouched_process() as untouched:
         untouched.submit(recipe_tiling, plain, small[:, :80, :80]).result()
         seconds, maps = race(
             lambda: satseg.predict_tiled(ours, scene, device="cpu"),
@@ -122,7 +119,7 @@ def predict():
         "",
         f"the convolution ceiling, {flops / 1e9:.0f} GFLOP/s",
         f"{ceiling:.2f} Mpx/s",
-        f"{rates[0] / ceiling:.0%}",
+        f"{rates[0] / ceiling:.1%}",
     )
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 import satseg
-from benchmarks.harness import Row, race, real_data, require
-from benchmarks.plain import PlainUNet, recipe_loss
+from benchmarks.harness import Row, race, real_data, require, untouched_process
+from benchmarks.plain import PlainUNet, recipe_loss, training_loop
 from satseg.core.config import load_config
 from satseg.nets.hardware import choose_hardware
 from satseg.training.batches import Batches
@@ -23,7 +23,7 @@ PATCHES = 1024
 
 def prepared(batch_size):
     data = satseg.open_dataset(real_data("spacenet-roads"))
-    config = resolve(load_config("dstl", {"batch_size": batch_size}), data, data.ids)
+    config = resolve(load_config("dstl", {"batch_size": batch_size}), data, data.split("none"))
     setup = set_up(data, data.split("none").train, config)
     hardware = choose_hardware(setup.member.network, "cpu")
     return (
@@ -40,49 +40,60 @@ def train_step():
     network, spec, scene = setup.member.network, setup.member.spec, data[data.ids[0]]
     plain = PlainUNet(16, 1)
     plain.load_state_dict(network.state_dict())
-    trainer, optimizer = (
+    adamw, muon = (
         Trainer(
-            network, config.model_copy(update={"optimizer": "adamw"}), hardware, exclusive=False
-        ),
-        torch.optim.AdamW(plain.parameters()),
+            copy.deepcopy(network),
+            config.model_copy(update={"optimizer": name}),
+            hardware,
+            exclusive=False,
+        )
+        for name in ("adamw", "muon")
     )
-    stack = np.concatenate([spec.standardise(scene.read(spec.inputs)), data.labels.coverage(scene)])
-    random = np.random.default_rng(0)
-
-    def crop():
-        top, left, turns, flip = random.integers([1188, 1188, 4, 2])
-        patch = np.rot90(stack[:, top : top + 112, left : left + 112], turns, (1, 2))
-        return patch[..., ::-1] if flip else patch
-
-    def plain_loop():
-        for _ in range(STEPS):
-            batch = torch.from_numpy(np.stack([crop() for _ in range(BATCH_SIZE)])).contiguous()
-            optimizer.zero_grad()
-            recipe_loss(plain(batch[:, :16]), batch[:, 16:]).backward()
-            optimizer.step()
-
-    first = next(b for b in map(batches, itertools.count()) if b.weights.all())
-    theirs = recipe_loss(copy.deepcopy(plain)(first.inputs.float()), first.targets).item()
-    mine = trainer.step(first, 0).item()
+    first = next(batch for batch in map(batches, itertools.count()) if batch.weights.all())
+    mine, theirs = (
+        adamw.step(first, 0).item(),
+        recipe_loss(plain(first.inputs.float()), first.targets).item(),
+    )
     agreement = require(
         abs(mine - theirs) < 0.01 * theirs, f"first loss {mine:.3f} and {theirs:.3f}"
     )
-    with_muon = Trainer(copy.deepcopy(network), config, hardware, exclusive=False)
-    ours, muon = (
-        partial(fit, t, batches, steps=STEPS, deadline=np.inf) for t in (trainer, with_muon)
-    )
-    seconds, _ = race(ours, plain_loop, muon, repeats=5)
+
+    stack = np.concatenate([spec.standardise(scene.read(spec.inputs)), data.labels.coverage(scene)])
+    plain_loop = partial(training_loop, stack[:, :400, :400].copy(), STEPS, BATCH_SIZE)
+    with untouched_process() as untouched:
+        seconds, _ = race(
+            *(
+                partial(fit, trainer, batches, steps=STEPS, deadline=np.inf)
+                for trainer in (adamw, muon)
+            ),
+            lambda: untouched.submit(plain_loop).result(),
+            plain_loop,
+            repeats=5,
+        )
     rates = [f"{STEPS * BATCH_SIZE / time:.1f} patches/s" for time in seconds]
     work = f"train the U-Net with AdamW, sampling included, batches of {BATCH_SIZE}"
     yield Row(
         work,
         rates[0],
         "a plain float32 loop",
-        rates[1],
-        f"{seconds[1] / seconds[0]:.1f}×",
+        rates[2],
+        f"{seconds[2] / seconds[0]:.2f}×",
         agreement,
     )
-    yield Row("the same with Muon, the default", rates[2], ratio=f"{seconds[1] / seconds[2]:.1f}×")
+    yield Row(
+        "",
+        "",
+        "the same with satseg's allocator setting",
+        rates[3],
+        f"{seconds[3] / seconds[0]:.2f}×",
+    )
+    yield Row(
+        "the same with Muon, the default",
+        rates[1],
+        "the plain loop",
+        rates[2],
+        f"{seconds[2] / seconds[1]:.2f}×",
+    )
 
 
 def patches():

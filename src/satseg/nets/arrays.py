@@ -22,7 +22,7 @@ def predict_tiled(
     *,
     tta: str = "d4",
     mean: str = "arithmetic",
-    tile_px: int = 512,
+    tile_px: int = 768,
     margin_px: int = 16,
     multiple_px: int | None = None,
     batch_size: int | None = None,

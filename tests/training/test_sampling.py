@@ -14,7 +14,7 @@ from tests.helpers import TINY, ground_box, write_tif, write_vectors
 
 
 def prepare(data, **settings):
-    config = resolve(satseg.Config(**TINY | settings), data, data.ids)
+    config = resolve(satseg.Config(**TINY | settings), data, data.split("none"))
     setup = set_up(data, data.split("none").train, config)
     hardware = choose_hardware(setup.member.network, "cpu")
     return setup, Batches(setup.grounds, setup.sampler, setup.member.spec, config, hardware)

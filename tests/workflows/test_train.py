@@ -160,3 +160,15 @@ def test_a_mistyped_image_path_or_mixed_depths_stop_the_run(town, tmp_path):
         (tmp_path / "dataset.toml").write_text(text + extra)
         with pytest.raises(satseg.SatsegError, match=message):
             satseg.train(tmp_path, validation="none", **TINY)
+
+
+def test_a_few_sparse_samples_get_a_shallow_network_that_finds_the_rest(tmp_path):
+    image, boxes = roofs(0)
+    samples = [ground_box(*boxes[0]), ground_box(0, 94, 96, 96)]
+    labels = write_vectors(tmp_path / "l.gpkg", samples, kind=["roof", "yard"])
+    data = satseg.open_dataset(
+        write_tif(tmp_path / "a.tif", image), labels=labels, class_field="kind", sparse=True
+    )
+    model = satseg.train(data, validation="none", **TINY | {"steps": 100, "learning_rate": 0.02})
+    assert model.spec.members[0].depth == 1
+    assert len(satseg.polygonize(model.predict(data["a"]), classes="roof", min_area=100)) == 9

@@ -34,6 +34,7 @@ class Config(Schema):
     encoder: str | None = None
     pretrained: bool = True
     width: Annotated[int, Field(gt=0, le=256)] = 32
+    depth: Annotated[int, Field(ge=1, le=5)] | None = None
 
     steps: Count | None = None
     minutes: Positive | None = None
@@ -51,7 +52,7 @@ class Config(Schema):
 
     tta: Tta = "d4"
     tta_mean: Mean = "arithmetic"
-    tile_px: Annotated[int, Field(ge=16, le=8192, multiple_of=16)] = 512
+    tile_px: Annotated[int, Field(ge=16, le=8192, multiple_of=16)] = 768
     margin_px: Annotated[int, Field(ge=0, le=1024, multiple_of=8)] = 16
 
     device: str = "auto"

@@ -1,7 +1,6 @@
 """Opening rasters with clear errors, and writing Cloud Optimized GeoTIFFs block by block."""
 
 import re
-import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -23,19 +22,14 @@ from satseg.core.window import Window
 
 BLOCK_PX = 512
 _GDAL_ERRORS = (RasterioError, CPLE_BaseError)
-_warning_filters = threading.RLock()  # `catch_warnings` is not safe across threads
+
+# Images with no georeferencing are ordinary here. A filter round each call is unsafe in threads.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 
 def is_remote(path: PathLike) -> bool:
     """Whether only GDAL can find it: a URL, or a name such as `NETCDF:scene.nc:red`."""
     return bool(re.match(r"/vsi|[A-Z][A-Z0-9_]+:|[\w+]+://", str(path)))
-
-
-def open_raster(path: PathLike, mode: str = "r", **options: Any) -> Any:
-    """`rasterio.open`, without its warning: images with no CRS are ordinary here."""
-    with _warning_filters, warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        return rasterio.open(path, mode, **options)
 
 
 @contextmanager
@@ -98,7 +92,7 @@ def write_cog(
         # GDAL makes a COG only by copying, since the overviews come first in the file.
         plain = draft.with_name(f"plain-{draft.name}")
         try:
-            with open_raster(plain, "w", **profile) as file:
+            with rasterio.open(plain, "w", **profile) as file:
                 file.descriptions = tuple(bands)
                 file.scales = [scale] * len(bands)
                 file.update_tags(**(tags or {}))
@@ -119,7 +113,7 @@ def _write_block(file: Any, block: tuple[Window, Pixels]) -> None:
 
 
 def _copy_as_cog(source: Path, target: Path, resampling: str) -> None:
-    with open_raster(source) as file:
+    with rasterio.open(source) as file:
         rasterio.shutil.copy(
             file,
             target,

@@ -1,9 +1,12 @@
 """Overlapping work whose heavy parts (numpy, GDAL, GEOS, torch) release the GIL."""
 
 import os
+import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -14,11 +17,22 @@ _USABLE = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 
 WORKERS = min(_USABLE or 1, 8)
 
 
+@contextmanager
+def _pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """shapely swaps the warning filters as it works, and racing threads can leave all muted."""
+    is_main = threading.current_thread() is threading.main_thread()
+    with (
+        warnings.catch_warnings() if is_main else nullcontext(),
+        ThreadPoolExecutor(workers) as pool,
+    ):
+        yield pool
+
+
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int = WORKERS
 ) -> Iterator[Result]:
     """Like `map`, in order, with up to `ahead` results in the making while the caller works."""
-    with ThreadPoolExecutor(min(ahead, WORKERS)) as pool:
+    with _pool(min(ahead, WORKERS)) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
@@ -33,5 +47,5 @@ def map_all(function: Callable[[Item], Result], items: Iterable[Item]) -> list[R
     todo = list(items)
     if len(todo) < 2:
         return [function(item) for item in todo]
-    with ThreadPoolExecutor(WORKERS) as pool:
+    with _pool(WORKERS) as pool:
         return list(pool.map(function, todo))

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import rasterio
 import shapely
 from affine import Affine
 from shapely import affinity
 
 from satseg.core.atomic import atomic_path, write_text
-from satseg.core.geotiff import open_raster
 from satseg.core.grid import Grid
 from satseg.core.types import Array, Geometries, Geometry, PathLike, Pixels, Shape
 from satseg.datasets.dstl import (
@@ -152,7 +152,10 @@ def _photograph(
 def _write_tiff(path: Path, counts: Array) -> None:
     count, height, width = counts.shape
     profile = {"count": count, "height": height, "width": width, "dtype": counts.dtype}
-    with atomic_path(path) as draft, open_raster(draft, "w", interleave="band", **profile) as file:
+    with (
+        atomic_path(path) as draft,
+        rasterio.open(draft, "w", interleave="band", **profile) as file,
+    ):
         file.write(counts)
 
 

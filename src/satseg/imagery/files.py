@@ -10,12 +10,13 @@ from typing import Any
 
 import cv2
 import numpy as np
+import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.vrt import WarpedVRT
 
 from satseg.core.description import Header, ImageSpec, Remembered
 from satseg.core.errors import InputError
-from satseg.core.geotiff import gdal_window, grid_of, open_raster, reading
+from satseg.core.geotiff import gdal_window, grid_of, reading
 from satseg.core.grid import Grid
 from satseg.core.types import Array, Mask, Pixels
 from satseg.core.window import Window
@@ -155,7 +156,7 @@ def _shared_handle(file: ImageFile, process: int) -> tuple[Any, threading.Lock]:
 
 def _open_placed(path: str) -> Any:
     """Open a raster. One that has only control points is seen through its warp."""
-    dataset = open_raster(path)
+    dataset = rasterio.open(path)
     points, crs = dataset.gcps
     if not (points and crs) or dataset.crs:
         return dataset

@@ -42,6 +42,7 @@ class MemberSpec(Schema):
     architecture: str
     encoder: str | None
     width: int = Field(gt=0, le=256)
+    depth: int = Field(ge=1, le=5)
     classes: tuple[str, ...] = Field(min_length=1)
     exclusive: bool
     has_background: bool  # a last output of the softmax, for ground of no class

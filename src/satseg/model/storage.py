@@ -82,7 +82,13 @@ def _member(model: ModelSpec, index: int, tensors: Mapping[str, Tensor], path: P
     spec, prefix = model.members[index], f"{index}."
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random state
         network = build_network(
-            spec.architecture, spec.encoder, spec.width, spec.inputs, spec.outputs, pretrained=False
+            spec.architecture,
+            spec.encoder,
+            spec.width,
+            spec.inputs,
+            spec.outputs,
+            pretrained=False,
+            depth=spec.depth,
         )
     own = {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
     load_weights(network, own, str(path))

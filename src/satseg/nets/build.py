@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from satseg.core.errors import InputError, listing, require_known
-from satseg.nets.unet import UNet
+from satseg.nets.unet import DEPTH, UNet
 
 _RGB = ("red", "green", "blue")
 _DEFAULT_ENCODER = "tu-resnet18"
@@ -22,10 +22,11 @@ def build_network(
     outputs: int,
     *,
     pretrained: bool,
+    depth: int = DEPTH,
 ) -> nn.Module:
     """`unet` with no encoder is satseg's own. Only `pretrained` encoders download anything."""
     if architecture.lower() == "unet" and encoder is None:
-        return UNet(len(inputs), outputs, width)
+        return UNet(len(inputs), outputs, width, depth)
     import segmentation_models_pytorch as smp
 
     require_known("architecture", [architecture.lower()], smp.MODEL_ARCHITECTURES_MAPPING)
@@ -79,8 +80,9 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], origin: str)
 def _download(encoder: str) -> dict[str, Any]:
     import segmentation_models_pytorch as smp
 
+    weights = True if encoder.startswith("tu-") else "imagenet"
     try:
-        return dict(smp.encoders.get_encoder(encoder, weights="imagenet").state_dict())
+        return dict(smp.encoders.get_encoder(encoder, weights=weights).state_dict())
     except Exception as error:  # each hub client has its own family of errors
         raise InputError(
             f"cannot fetch ImageNet weights for {encoder}: {str(error).splitlines()[0]}. Go "

@@ -7,17 +7,17 @@ from torch.nn import functional
 
 from satseg.nets.layers import FastElu, Merge
 
-LEVELS = 5
+DEPTH = 5
 
 
 class UNet(nn.Module):
-    """Five levels from `width` to 16 × `width` channels. Sides must be multiples of 16."""
+    """`depth` levels, each twice as wide as the one before. Sides must be multiples of 16."""
 
-    size_multiple = 2 ** (LEVELS - 1)
+    size_multiple = 2 ** (DEPTH - 1)
 
-    def __init__(self, inputs: int, outputs: int, width: int = 32) -> None:
+    def __init__(self, inputs: int, outputs: int, width: int = 32, depth: int = DEPTH) -> None:
         super().__init__()
-        widths = [width * 2**level for level in range(LEVELS)]
+        widths = [width * 2**level for level in range(depth)]
         self.down = nn.ModuleList(
             _block(_convolution(before, after)) for before, after in pairwise([inputs, *widths])
         )

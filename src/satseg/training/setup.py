@@ -87,6 +87,7 @@ def _network(spec: MemberSpec, config: Config, shares: Array) -> nn.Module:
     network = build_network(
         *(spec.architecture, spec.encoder, spec.width, spec.inputs, spec.outputs),
         pretrained=config.pretrained,
+        depth=spec.depth,
     )
     # Starting at each class's share spares the first steps from learning that most are rare.
     if (bias := output_bias(network)) is not None:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import rasterio
 from rasterio.enums import MaskFlags
 
 from satseg.core.errors import InputError, MissingError, listing
-from satseg.core.geotiff import gdal_window, grid_of, open_raster, reading
+from satseg.core.geotiff import gdal_window, grid_of, reading
 from satseg.core.grid import Grid
 from satseg.core.raster import DECODING_TAG, PROVENANCE_TAG, Raster
 from satseg.core.rules import Decoding, Provenance, Role
@@ -113,7 +114,7 @@ def _open_files(source: PathLike) -> list[ClassMap]:
 
 
 def _open_file(scene: str, path: str) -> ClassMap:
-    with reading(path), open_raster(path) as file:
+    with reading(path), rasterio.open(path) as file:
         tags, grid, scale = file.tags(), grid_of(file), file.scales[0]
         names = tuple(text or f"b{n}" for n, text in enumerate(file.descriptions, 1))
         if MaskFlags.alpha in file.mask_flag_enums[0] and file.driver != "GTiff":
@@ -149,7 +150,7 @@ def read_with_validity(file: Any, window: Window, *, alpha_masks: bool = False) 
 
 def _read_file(path: str, certain: float, window: Window) -> Pixels:
     # Opened for each strip, which frees GDAL's cached blocks and lets the file be replaced.
-    with reading(path), open_raster(path) as file:
+    with reading(path), rasterio.open(path) as file:
         values, valid = read_with_validity(file, window)
         if file.nodata:  # in some bands only, it says that those classes are absent
             values[values == file.nodata] = 0

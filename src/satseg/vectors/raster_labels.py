@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import rasterio
 import shapely
 from rasterio.enums import ColorInterp
 
 from satseg.core.description import LabelSpec
 from satseg.core.errors import InputError
-from satseg.core.geotiff import grid_of, open_raster, reading
+from satseg.core.geotiff import grid_of, reading
 from satseg.core.grid import Grid, apply_affine, reproject, reproject_outline
 from satseg.core.types import Array, Geometries
 from satseg.core.window import Window
@@ -38,7 +39,7 @@ class RasterFile:
         self.path = path
         named = [*spec.ignore, *(v for values in (spec.classes or {}).values() for v in values)]
         self._named = {value_text(value).lower() for value in named}
-        with reading(path), open_raster(path) as file:
+        with reading(path), rasterio.open(path) as file:
             self._grid, self._is_colour = grid_of(file), file.count in (3, 4)
             wants_colours = any(value.startswith("#") for value in self._named)
             paletted = file.colorinterp[0] == ColorInterp.palette
@@ -118,7 +119,7 @@ class RasterFile:
         """Rows of `window`, and their codes with one more row on either side."""
         for rows in strips(Grid(window.shape)):
             top, bottom = window.top + rows.top - 1, window.top + rows.bottom + 1
-            with reading(self.path), open_raster(self.path) as file:
+            with reading(self.path), rasterio.open(self.path) as file:
                 yield (
                     rows,
                     self._codes(file, window.overlap(window._replace(top=top, bottom=bottom))),

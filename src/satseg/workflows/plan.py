@@ -9,19 +9,23 @@ from satseg.core.errors import InputError, MissingError, require_known
 from satseg.core.rules import BandRule, Rule
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.dstl import CLASSES as DSTL_CLASSES
+from satseg.datasets.splits import Regions, Split
 from satseg.imagery.scene import Scene
 from satseg.model.value_range import require_one_depth
+from satseg.nets.unet import DEPTH
 from satseg.vectors.cleanup import Cleanup
+from satseg.vectors.geometry import total_area
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_INDICES = ("ndvi", "ndwi")
 _DEFAULT_STEPS = 2000
+_FEW_LABELLED_PX = 100_000
 
 
-def resolve(config: Config, data: Dataset, ids: Sequence[str]) -> Config:
-    """The same config with nothing left open, as a RUN on these scenes saves it."""
-    scenes, available = [data[scene_id] for scene_id in ids], data.classes
+def resolve(config: Config, data: Dataset, split: Split) -> Config:
+    """The same config with nothing left open, as a RUN on this split saves it."""
+    scenes, available = [data[i] for i in split.train | split.validation], data.classes
     if config.inputs is None and scenes[0].absent and not data.files_are_optional:
         raise MissingError(
             f"no scene has a file like {scenes[0].absent[0]}. Correct its path in dataset.toml, or "
@@ -45,6 +49,7 @@ def resolve(config: Config, data: Dataset, ids: Sequence[str]) -> Config:
         "inputs": inputs,
         "extra_inputs": (),
         "classes": classes,
+        "depth": config.depth or _depth(data, split.train),
         "steps": config.steps or (None if config.minutes else _DEFAULT_STEPS),
         "rules": _rules(config, classes, scenes[0]),
         "band_rules": _band_rules(config, classes, scenes[0]),
@@ -57,6 +62,21 @@ def _inputs(config: Config, scene: Scene) -> tuple[str, ...]:
     chosen = config.inputs or (*scene.bands, *filter(scene.has, _DEFAULT_INDICES))
     patterns = (*chosen, *config.extra_inputs)
     return tuple(dict.fromkeys(n for p in patterns for n in fnmatch.filter(scene.bands, p) or [p]))
+
+
+def _depth(data: Dataset, regions: Regions) -> int:
+    """A deep network learns a few small samples by their surroundings, and finds no others."""
+    if not (data.description.labels and data.description.labels.sparse):
+        return DEPTH
+    labelled_px = 0.0
+    for scene_id, region in regions.items():
+        known = data.labels.truth(scene_id).within(region).known
+        assert known is not None
+        labelled_px += total_area(known) / abs(data[scene_id].grid.transform.determinant)
+    if labelled_px >= _FEW_LABELLED_PX:
+        return DEPTH
+    log.info("depth 1, a view of 5 × 5 px: the sparse labels cover only %d px", labelled_px)
+    return 1
 
 
 def _rules(config: Config, classes: Sequence[str], scene: Scene) -> dict[str, Rule]:

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import rasterio
+
 from satseg.core.errors import InputError, SatsegError, listing
-from satseg.core.geotiff import open_raster, reading
+from satseg.core.geotiff import reading
 from satseg.core.progress import progress_bar
 from satseg.core.raster import PROVENANCE_TAG
 from satseg.core.rules import Role
@@ -87,7 +89,7 @@ def _protect(paths: Sequence[Path], data: Dataset) -> None:
 
 def _is_prediction(path: Path) -> bool:
     try:
-        with reading(path), open_raster(path) as file:
+        with reading(path), rasterio.open(path) as file:
             return PROVENANCE_TAG in file.tags()
     except SatsegError:
         return False

@@ -62,8 +62,7 @@ def train(
     if run:
         _check_folder(run, overwrite)
     split = dataset.split(validation, scenes)
-    ids = list(dict.fromkeys([*split.train, *split.validation]))
-    chosen = resolve(chosen, dataset, ids)
+    chosen = resolve(chosen, dataset, split)
     with torch.random.fork_rng(devices=[]), bounded_cache(_GDAL_CACHE_MB):
         torch.manual_seed(chosen.seed)
         return _train(dataset, split, chosen, run, started)
@@ -128,10 +127,9 @@ def _announce(member: Member, data: Dataset, split: Split, hardware: object) -> 
     log.info("classes: %s", listing(member.spec.classes))
     if unlabelled := sorted(set(data) - set(data.labelled_ids)):
         log.info("unlabelled, so not used: %s", listing(unlabelled, 8))
+    log.info("training scenes: %s", listing(split.train, 4))
     log.info("held out: %s%s", "blocks of " * in_blocks, listing(split.validation, 8))
-    log.info(
-        "training %.2f M weights on %d scenes, on %s", parameters / 1e6, len(split.train), hardware
-    )
+    log.info("training %s weights on %s", f"{parameters:,}", hardware)
 
 
 def _model_spec(member: Member, data: Dataset, split: Split, config: Config) -> ModelSpec:

@@ -20,7 +20,8 @@ from satseg.core.threads import WORKERS, map_ahead
 from satseg.core.types import PathLike, Pixels
 from satseg.core.window import Window
 
-BLOCK_PX = 512
+DRAFT_BLOCK_PX = 256  # windows that are multiples of this are compressed only once
+_COG_BLOCK_PX = 512
 _GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 
 # Images with no georeferencing are ordinary here. A filter round each call is unsafe in threads.
@@ -80,8 +81,8 @@ def write_cog(
         "crs": grid.crs,
         "transform": grid.transform if grid.is_placed else None,
         "tiled": True,
-        "blockxsize": BLOCK_PX,
-        "blockysize": BLOCK_PX,
+        "blockxsize": DRAFT_BLOCK_PX,
+        "blockysize": DRAFT_BLOCK_PX,
         "interleave": "band",
         "photometric": "minisblack",  # or three and four classes would be tagged as RGB and alpha
         "compress": "zstd",
@@ -118,7 +119,7 @@ def _copy_as_cog(source: Path, target: Path, resampling: str) -> None:
             file,
             target,
             driver="COG",
-            blocksize=BLOCK_PX,
+            blocksize=_COG_BLOCK_PX,
             compress="deflate",
             level=1,
             predictor="yes",

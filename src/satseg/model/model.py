@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from satseg.core.errors import InputError, listing
-from satseg.core.geotiff import BLOCK_PX, bounded_cache
+from satseg.core.geotiff import DRAFT_BLOCK_PX, bounded_cache
 from satseg.core.raster import Raster, write_prediction
 from satseg.core.rules import Decoding, Provenance, Role
 from satseg.core.types import Array, Geometries, PathLike, Pixels
@@ -168,7 +168,9 @@ class Predictor:
         readers = [member.reader(scene, region) for member in self.members]
         slots = [[classes.index(name) for name in m.spec.classes] for m in self._model.members]
         votes = np.bincount(np.concatenate(slots)).astype(np.float32)[:, None, None]
-        for window in scene.grid.window.blocks(BLOCK_PX, BLOCK_PX):
+        # Blocks that coincide with tiles free each at once; otherwise a row of tiles is held.
+        side = max(self._model.spec.members[0].tile_px // DRAFT_BLOCK_PX, 1) * DRAFT_BLOCK_PX
+        for window in scene.grid.window.blocks(side, side):
             maps = np.zeros((len(classes), *window.shape), np.float32)
             for read, own in zip(readers, slots, strict=True):
                 maps[own] += read(window)

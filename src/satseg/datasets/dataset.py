@@ -101,7 +101,8 @@ class Dataset(Mapping[str, Scene]):
         `validation` lists scenes, or is `none`. By default the description's hold; with none
         there, a split is chosen that keeps shared and adjoining ground together.
         """
-        ids = [i for i in self.select(scenes) if i in set(self.labels.ids) and i in self]
+        selected, labelled = self.select(scenes), set(self.labelled_ids)
+        ids = [scene_id for scene_id in selected if scene_id in labelled]
         if not ids:
             raise InputError(f"none of these scenes of {self.root} is labelled. Check --scenes.")
         held_out = self.description.validation if validation is None else split_names(validation)

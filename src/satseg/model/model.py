@@ -52,11 +52,11 @@ class Model:
 
     def require_inputs(self, scene: Scene) -> None:
         """Raise if the scene lacks a band, or has pixels of quite another size."""
-        scene.layers(self.inputs, for_model=True)
+        layers = scene.layers(self.inputs, for_model=True)
         for member in self.members:
             member.grid(scene)
         trained = sum(file.header.count for file in self.spec.layout.images)
-        by_position = any(not scene.files[f].bands[b] for f, b, _ in scene.layers(self.inputs))
+        by_position = any(not scene.files[f].bands[b] for f, b, _ in layers)
         if by_position and (count := sum(file.header.count for file in scene.files)) != trained:
             raise InputError(
                 f"scene {scene.id} has {count} bands and the model's training data had {trained}, "

@@ -61,7 +61,7 @@ class ClassMap:
         return replace(self, classes=tuple(names.get(name, name) for name in self.classes))
 
 
-Predictions = PathLike | Raster | ClassMap | Sequence[Raster | ClassMap]
+Predictions = PathLike | Raster | Sequence[Raster]
 
 
 def roles_of(maps: Iterable[ClassMap]) -> dict[str, Role]:
@@ -79,10 +79,10 @@ def open_predictions(source: Predictions) -> list[ClassMap]:
     """The scenes of a PRED folder, of one raster file, or of `Raster`s."""
     if isinstance(source, str | os.PathLike):
         return _open_files(source)
-    items = [source] if isinstance(source, Raster | ClassMap) else list(source)
-    if not items or not all(isinstance(item, Raster | ClassMap) for item in items):
+    items = [source] if isinstance(source, Raster) else list(source)
+    if not items or not all(isinstance(item, Raster) for item in items):
         raise InputError("give a PRED folder, a raster file, or the Rasters of Model.predict.")
-    return [item if isinstance(item, ClassMap) else _from_raster(item) for item in items]
+    return [_from_raster(item) for item in items]
 
 
 def _from_raster(raster: Raster) -> ClassMap:

@@ -65,8 +65,10 @@ class FileLabels(Labels):
         reached = [
             i for i, path in self._paths.items() if self._file(path).reaches(self._scenes[i])
         ]
-        for scene_id in (i for i in self._paths if not (reached and shared) and i not in reached):
-            raise self._file(self._paths[scene_id]).no_overlap(self._scenes[scene_id])
+        # A shared file may leave some scenes unlabelled; a scene's own file must reach it.
+        if not (shared and reached) and (missed := self._paths.keys() - set(reached)):
+            first = next(scene_id for scene_id in self._paths if scene_id in missed)
+            raise self._file(self._paths[first]).no_overlap(self._scenes[first])
         if self._aoi is not None:
             checked = [i for i in reached if self._aoi.on(self._scenes[i])]
             if not checked:

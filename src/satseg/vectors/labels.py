@@ -64,8 +64,21 @@ class Labels(ABC):
         return {}
 
     def match_classes(self, predicted: Sequence[str], origin: object) -> dict[str, str]:
-        """Our name for each predicted class that has one."""
-        return match_classes(predicted, self.classes, self.codes, origin)
+        """Our name for each predicted class: by name, by code, or for unnamed bands by position."""
+        classes, codes = self.classes, self.codes
+        if list(predicted) == [f"b{n}" for n in range(1, len(classes) + 1)]:
+            return dict(zip(predicted, classes, strict=True))
+        names = {name: name if name in classes else codes.get(name) for name in predicted}
+        matched = {name: ours for name, ours in names.items() if ours}
+        if predicted and not matched:
+            raise InputError(
+                f"{origin} has the classes {listing(predicted)}, and the data have "
+                f"{listing(classes)}. Give them the same names; a raster's are its band "
+                "descriptions."
+            )
+        if others := [name for name in predicted if name not in matched]:
+            log.warning("left out of %s, as no class of the data: %s", origin, listing(others))
+        return matched
 
     def adopt(self, maps: Sequence[ClassMap]) -> list[ClassMap]:
         """Predictions under our class names. Another tool's values are read as our labels' are."""
@@ -93,24 +106,6 @@ class Labels(ABC):
         """The fraction of each pixel that each class covers, as (class, row, column)."""
         truth, grid = self.truth(scene.id), self.label_grid(scene)
         return np.stack([Coverage.of(truth.of(c), grid).read(grid.window) for c in self.classes])
-
-
-def match_classes(
-    predicted: Sequence[str], classes: Sequence[str], codes: Mapping[str, str], origin: object
-) -> dict[str, str]:
-    """Match by name or code. Unnamed bands match by position, if there is one for each class."""
-    if list(predicted) == [f"b{n}" for n in range(1, len(classes) + 1)]:
-        return dict(zip(predicted, classes, strict=True))
-    names = {name: name if name in classes else codes.get(name) for name in predicted}
-    matched = {name: ours for name, ours in names.items() if ours}
-    if predicted and not matched:
-        raise InputError(
-            f"{origin} has the classes {listing(predicted)}, and the data have {listing(classes)}. "
-            "Give them the same names; a raster's are its band descriptions."
-        )
-    if others := [name for name in predicted if name not in matched]:
-        log.warning("left out of %s, as no class of the data: %s", origin, listing(others))
-    return matched
 
 
 def clean_polygons(geometries: Geometries) -> tuple[Geometries, int]:

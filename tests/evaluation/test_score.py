@@ -163,3 +163,11 @@ def test_another_tools_class_raster_is_read_as_the_labels_are(tmp_path):
 def test_polygon_options_are_refused_for_finished_polygons(town, town_data):
     with pytest.raises(satseg.SatsegError, match="min_area cannot change"):
         satseg.score(town / "labels.gpkg", town_data, min_area=5)
+
+
+def test_two_bands_for_one_class_are_refused(town):
+    grouped = {"class_field": "kind", "classes": {"building": ["roof", "shed"]}}
+    data = satseg.open_dataset(town / "images", labels=town / "labels.gpkg", **grouped)
+    bands = dict.fromkeys(["roof", "shed"], np.ones((96, 96), bool))
+    with pytest.raises(satseg.SatsegError, match="several bands for one class"):
+        satseg.score(prediction(bands, crs=UTM, scene="a"), data)

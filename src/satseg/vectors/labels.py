@@ -93,6 +93,11 @@ class Labels(ABC):
         if first.read_codes and is_coded and by_class:
             return [found.grouped(by_class) for found in maps]
         names = self.match_classes(first.classes, first.origin)
+        if len(set(names.values())) < len(names):
+            raise InputError(
+                f"{first.origin} has several bands for one class of the data ({listing(names)} "
+                f"are {listing(names.values())}). Merge them into one band a class."
+            )
         return [found.renamed(names) for found in maps]
 
     def placement(self, scene_id: str, grid: Grid) -> Affine:

@@ -6,9 +6,7 @@ import pytest
 
 import satseg
 from satseg.datasets.synthetic import generate_dstl
-from tests.helpers import TINY, WEST, ground_box, roofs, utm, write_tif, write_vectors
-
-BANDS = ("red", "green", "blue", "nir")
+from tests.helpers import BANDS, TINY, WEST, ground_box, roofs, utm, write_tif, write_vectors
 
 
 @pytest.fixture(scope="session")

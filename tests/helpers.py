@@ -12,7 +12,12 @@ from click.testing import CliRunner
 import satseg
 from satseg.cli.main import main
 from satseg.core.rules import Decoding
+from satseg.nets.hardware import choose_hardware
+from satseg.training.batches import Batches
+from satseg.training.setup import set_up
+from satseg.workflows.plan import make_plan
 
+BANDS = ("red", "green", "blue", "nir")
 UTM = "EPSG:32633"
 WEST, NORTH = 500_000, 5_000_000
 TINY = {"width": 4, "patch_px": 32, "batch_size": 4, "steps": 2, "precision": "float32"}
@@ -104,3 +109,11 @@ def run(*arguments, ok=True):
     result = CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
     assert (result.exit_code == 0) == ok, result.output
     return result
+
+
+def prepare(data, pseudo=None, **settings):
+    """A `Setup` on all labelled ground, and its batches."""
+    config = make_plan(satseg.Config(**TINY | settings), data, data.split("none")).config
+    setup = set_up(data, data.split("none").train, config, pseudo)
+    hardware = choose_hardware(setup.member.network, "cpu")
+    return setup, Batches(setup, config, hardware)

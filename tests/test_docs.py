@@ -35,6 +35,8 @@ def test_the_toml_examples_are_valid(tmp_path):
     assert len(Description.parse(read_toml(path), path).images) == 2
     path.write_text(snippet("maps.md", "toml"), "utf-8")
     assert load_config(path).rules["waterway"].clears == ("buildings",)
+    path.write_text(snippet("ensembles.md", "toml"), "utf-8")
+    assert [member.rare_share for member in load_config(path).member_configs()] == [0.5, 0.5, 0.8]
 
 
 def test_every_config_key_is_explained():

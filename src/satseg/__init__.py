@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from satseg.datasets.dataset import Dataset as Dataset
     from satseg.datasets.opening import open_dataset as open_dataset
     from satseg.datasets.opening import open_scene as open_scene
-    from satseg.evaluation.score import Score as Score
     from satseg.evaluation.score import score as score
+    from satseg.evaluation.summary import Score as Score
     from satseg.imagery.scene import Scene as Scene
     from satseg.model.model import Model as Model
     from satseg.model.model import load_model as load_model
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from satseg.vectors.polygonize import polygonize as polygonize
     from satseg.vectors.polygonize import write_polygons as write_polygons
     from satseg.workflows.demo import demo as demo
+    from satseg.workflows.plan import plan as plan
     from satseg.workflows.predict import predict as predict
     from satseg.workflows.train import train as train
 
@@ -35,11 +36,12 @@ _HOMES = {
     "Raster": "core.raster",
     "SatsegError": "core.errors",
     "Scene": "imagery.scene",
-    "Score": "evaluation.score",
+    "Score": "evaluation.summary",
     "demo": "workflows.demo",
     "load_model": "model.model",
     "open_dataset": "datasets.opening",
     "open_scene": "datasets.opening",
+    "plan": "workflows.plan",
     "polygonize": "vectors.polygonize",
     "predict": "workflows.predict",
     "predict_tiled": "nets.arrays",

@@ -51,5 +51,5 @@ def test_a_bad_setting_is_named(settings, message):
 
 
 def test_an_unknown_config_lists_the_known_ones():
-    with pytest.raises(SatsegError, match="Choose from: auto, dstl, recipe-2017"):
+    with pytest.raises(SatsegError, match="Choose from: auto, dstl, dstl-full, recipe-2017"):
         load_config("best")

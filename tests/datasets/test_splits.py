@@ -90,3 +90,26 @@ def test_chips_placed_without_a_crs_still_share_ground(tmp_path):
     )
     with pytest.raises(satseg.SatsegError, match="leave no ground"):
         data.split("16")
+
+
+@pytest.mark.parametrize("easts", [[0], [0, 150, 350], range(0, 7000, 1000)])
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_folds_share_out_the_training_ground_and_keep_their_distance(easts, count, tmp_path):
+    data = strip_of_scenes(tmp_path, easts)
+    outer = data.split()
+    folds = data.divider(outer.train).splits([1 / count] * count, "")
+    held, whole = [ground(data, fold.validation) for fold in folds], ground(data, outer.train)
+    assert shapely.union_all(held).symmetric_difference(whole).area < 1e-6
+    for fold, own in zip(folds, held, strict=True):
+        assert 0.4 < own.area * count / whole.area < 2
+        assert ground(data, fold.train).distance(own) >= 5
+        assert whole.covers(ground(data, fold.train))
+
+
+def test_folds_of_the_real_dstl_tiles_keep_twins_and_neighbours_together(real_data):
+    data = satseg.open_dataset(real_data / "dstl-coarse")
+    folds = data.divider(dict.fromkeys(data.labelled_ids)).splits([0.2] * 5, "")
+    fold_of = {i: number for number, fold in enumerate(folds) for i in fold.validation}
+    assert sorted(fold_of) == data.labelled_ids
+    assert fold_of["6110_3_1"] == fold_of["6140_3_1"]
+    assert fold_of["6100_1_3"] == fold_of["6100_2_3"]

@@ -52,6 +52,7 @@ def test_the_competitions_metric_on_paper(tmp_path):
         "jaccard": 0.75,
         "precision": 12 / 14,
         "recall": 12 / 14,
+        "interval": (2 / 6, 1),  # the one scene twice, and the other twice
     }
     assert (scored["classes"]["structures"]["jaccard"], scored["classes"]["road"]["jaccard"]) == (
         0,

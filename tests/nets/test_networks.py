@@ -6,7 +6,7 @@ from torch.nn import functional
 
 import satseg
 import satseg.nets.build
-from satseg.nets.build import build_network, output_bias
+from satseg.nets.build import build_network, output_layer
 from satseg.nets.layers import FastElu, Merge
 from satseg.nets.losses import jaccard_loss
 from satseg.nets.unet import UNet
@@ -58,7 +58,7 @@ def test_merge_is_upsampling_concatenation_and_convolution():
 def test_smp_architectures_by_name(architecture):
     network = build_network(architecture, "resnet18", 0, "abcde", 3, pretrained=False).eval()
     assert network(torch.zeros(1, 5, 64, 96)).shape == (1, 3, 64, 96)
-    assert output_bias(network).shape == (3,)
+    assert output_layer(network).bias.shape == (3,)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_wrong_name_is_refused(architecture, encoder, message):
 @pytest.fixture
 def imagenet(monkeypatch):
     weights = build_network("unet", "resnet18", 0, "rgb", 1, pretrained=False).encoder.state_dict()
-    monkeypatch.setattr(satseg.nets.build, "_download", lambda encoder: weights)
+    monkeypatch.setattr(satseg.nets.build, "imagenet_weights", lambda *_: weights)
     return weights
 
 

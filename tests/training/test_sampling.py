@@ -5,19 +5,8 @@ import torch
 import satseg
 from satseg.core.window import Window
 from satseg.nets.d4 import D4
-from satseg.nets.hardware import choose_hardware
 from satseg.nets.patches import Draw, PixelStore
-from satseg.training.batches import Batches
-from satseg.training.setup import set_up
-from satseg.workflows.plan import resolve
-from tests.helpers import TINY, ground_box, write_tif, write_vectors
-
-
-def prepare(data, **settings):
-    config = resolve(satseg.Config(**TINY | settings), data, data.split("none"))
-    setup = set_up(data, data.split("none").train, config)
-    hardware = choose_hardware(setup.member.network, "cpu")
-    return setup, Batches(setup.grounds, setup.sampler, setup.member.spec, config, hardware)
+from tests.helpers import ground_box, prepare, write_tif, write_vectors
 
 
 def one_scene(folder, image, boxes, **columns):
@@ -47,7 +36,14 @@ def test_patches_show_the_roofs_where_the_targets_do(town_data):
     assert 0.05 < batch.targets.mean() < 0.4
 
 
-@pytest.mark.parametrize("settings", [{"downscale": 1.5}, {"patch_px": 208, "loss_margin_px": 16}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"downscale": 1.5},
+        {"patch_px": 208, "loss_margin_px": 16},
+        {"warp_share": 0.7, "zoom": 2, "radiometry": 1, "join_share": 0.5, "batch_size": 16},
+    ],
+)
 def test_memory_and_files_give_the_same_batches(settings, dstl):
     data = satseg.open_dataset(dstl)
     data = type(data)(

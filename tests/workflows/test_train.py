@@ -9,7 +9,7 @@ import shapely
 
 import satseg
 from satseg.core.config import load_config
-from satseg.training.fit import learning_rate
+from satseg.training.schedule import learning_rate
 from tests.helpers import TINY, ground_box, roofs, run, smooth_noise, utm, write_tif, write_vectors
 
 

@@ -61,7 +61,7 @@ def demo(out: str) -> None:
 @main.command()
 @click.argument("data")
 @click.option("--out", metavar="RUN", help="The folder for the model. [default: a new runs/run-N]")
-@click.option("--config", metavar="NAME|FILE", help="auto, dstl, recipe-2017 or a TOML file.")
+@click.option("--config", metavar="NAME|FILE", help="auto, dstl, dstl-full, recipe-2017 or a file.")
 @click.option(
     "--set", "settings", metavar="KEY=VALUE", multiple=True, help="Override a config key."
 )
@@ -71,6 +71,7 @@ def demo(out: str) -> None:
 @click.option("--validation", metavar="ID,ID|none", help="The scenes to hold out.")
 @shared.scenes
 @click.option("--overwrite", is_flag=True, help="Replace a model that RUN already holds.")
+@click.option("--dry-run", is_flag=True, help="Print the plan as a config, and train nothing.")
 @shared.imagery
 @shared.labels
 def train(
@@ -82,11 +83,15 @@ def train(
     from satseg.core.config import load_config, parse_settings
 
     budget = {key: v for key in ("steps", "minutes", "seed") if (v := options.pop(key)) is not None}
-    job = {key: options.pop(key) for key in ("validation", "scenes", "overwrite")}
+    job = {key: options.pop(key) for key in ("validation", "scenes")}
+    overwrite, dry_run = options.pop("overwrite"), options.pop("dry_run")
     dataset = satseg.open_dataset(data, **options)
     chosen = load_config(config or dataset.default_config, parse_settings(settings) | budget)
+    if dry_run:
+        click.echo(satseg.plan(dataset, config=chosen, **job).to_toml(), nl=False)
+        return
     run = out or unused_path("runs/run")
-    model = satseg.train(dataset, run, config=chosen, started=started, **job)
+    model = satseg.train(dataset, run, config=chosen, overwrite=overwrite, started=started, **job)
     logging.getLogger("satseg").info("saved the model in %s", run)
     if model.score:
         click.echo(model.score)

@@ -62,10 +62,20 @@ class Grid:
         corner = Affine.translation(window.left, window.top)
         return Grid(window.shape, self.transform @ corner, self.crs)
 
-    def scaled(self, factor: float) -> "Grid":
-        """Pixels `factor` times as large, from the same origin, covering at least as much."""
-        rows, columns = (math.ceil(side / factor - 1e-9) for side in self.shape)
-        return Grid((rows, columns), self.transform @ Affine.scale(factor), self.crs)
+    @property
+    def pixel_sides(self) -> Array:
+        """The width and height of the centre pixel, in the unit of `pixel_size`."""
+        steps = np.reshape(self.transform[:6], (2, 3))[:, :2]
+        return np.asarray(np.linalg.norm(self.ground_per_unit @ steps, axis=0))
+
+    def scaled(self, factor: float, down: float | None = None) -> "Grid":
+        """Pixels `factor` times as large, from the same origin, covering at least as much.
+
+        With `down`, that is the factor of their height.
+        """
+        factors = down or factor, factor
+        rows, columns = (math.ceil(n / f - 1e-9) for n, f in zip(self.shape, factors, strict=True))
+        return Grid((rows, columns), self.transform @ Affine.scale(*factors[::-1]), self.crs)
 
     def stretched(self, shape: Shape) -> "Grid":
         """The same extent in another number of pixels."""

@@ -1,10 +1,10 @@
 """How probabilities become a map. These settings travel in models and predictions."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from satseg.core.schema import Names, NonNegative, Schema
 from satseg.core.types import Array, Mask
@@ -26,7 +26,18 @@ class Rule(Schema):
     min_area_px: NonNegative | None = None
     max_area_m2: NonNegative | None = None
     max_area_px: NonNegative | None = None
+    touches_border: bool | None = None
+    near: Names = ()
+    near_m: NonNegative | None = None
+    near_px: NonNegative | None = None
+    otherwise: str | None = None  # the class that takes the objects which fail these tests
     clears: Names = ()
+
+    @model_validator(mode="after")
+    def _near_needs_a_class(self) -> Self:
+        if not self.near and (self.near_m, self.near_px) != (None, None):
+            raise ValueError("say what it must be near, as in near = ['road']")
+        return self
 
 
 class BandRule(Schema):
@@ -45,6 +56,11 @@ class Decoding(Schema):
 
     def rule(self, name: str) -> Rule:
         return self.rules.get(name) or Rule()
+
+    def object_classes(self, bands: Sequence[str]) -> tuple[str, ...]:
+        """The bands, and the classes that rules split off from them."""
+        split_off = (self.rule(name).otherwise for name in bands)
+        return tuple(dict.fromkeys([*bands, *filter(None, split_off)]))
 
     def threshold(self, name: str) -> float:
         """An exclusive class has only to win, unless a threshold was set for it."""

@@ -12,7 +12,8 @@ from satseg.core.errors import InputError, listing, require_known
 from satseg.core.geotiff import is_remote
 from satseg.core.rules import Role
 from satseg.core.schema import split_names
-from satseg.datasets.splits import Split, choose_split, hold_out
+from satseg.datasets.folds import Divider
+from satseg.datasets.splits import Regions, Split, Twins, hold_out
 from satseg.imagery.files import ImageFile
 from satseg.imagery.finding import ID, without_query
 from satseg.imagery.scene import Scene
@@ -20,6 +21,8 @@ from satseg.vectors.file_labels import FileLabels
 from satseg.vectors.labels import Labels
 
 log = logging.getLogger(__name__)
+
+VALIDATION_SHARE = 0.2
 
 Selection = str | Sequence[str] | None
 
@@ -29,7 +32,7 @@ class Dataset(Mapping[str, Scene]):
 
     default_config = "auto"
     files_are_optional = False  # whether a built-in description lists more than users may have
-    twins: tuple[tuple[str, str], ...] = ()  # scenes with no CRS that show the same ground
+    twins: Twins = ()  # scenes with no CRS that show the same ground
 
     def __init__(
         self,
@@ -107,10 +110,15 @@ class Dataset(Mapping[str, Scene]):
             raise InputError(f"none of these scenes of {self.root} is labelled. Check --scenes.")
         held_out = self.description.validation if validation is None else split_names(validation)
         if held_out is None:
-            return choose_split(self, self.labels, ids, self.twins)
+            return self.divider(dict.fromkeys(ids)).splits([VALIDATION_SHARE], "--validation none")[
+                0
+            ]
         held_out = [] if list(held_out) == ["none"] else list(held_out)
         require_known("labelled scene", held_out, self.labelled_ids)
         return hold_out(self, ids, held_out, self.twins)
+
+    def divider(self, ground: Regions) -> Divider:
+        return Divider(self, self.labels, ground, self.twins, self._neighbours)
 
     def select(self, scenes: Selection, roles: Mapping[str, Role] | None = None) -> list[str]:
         """Ids from a list, or from `train`, `validation` or `test`. None selects all.
@@ -151,6 +159,11 @@ class Dataset(Mapping[str, Scene]):
             labels_path=labels and self._relative(labels.path),
             register_bands=self.description.register_bands,
         )
+
+    @property
+    def _neighbours(self) -> Twins:
+        """Scenes with no CRS that adjoin."""
+        return ()
 
     @property
     def _selectable(self) -> Sequence[str]:

@@ -1,5 +1,6 @@
 """A DSTL folder: a built-in description, and labels from its CSV files."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from satseg.core.grid import Grid
 from satseg.core.threads import map_all
 from satseg.core.types import Geometries
 from satseg.datasets.dataset import Dataset
+from satseg.datasets.splits import Twins
 from satseg.datasets.tables import Row, read_table
 from satseg.datasets.wkt import dstl_transform, parse_wkt
 from satseg.imagery.sensors import RGB, SWIR_BANDS, WORLDVIEW_BANDS
@@ -185,6 +187,16 @@ class DstlDataset(Dataset):
             _find_table(self.root, name) for name in (SIZES_TABLE, LABELS_TABLE, SAMPLE_TABLE)
         )
         return [*super().input_files, *(str(path) for path in tables if path)]
+
+    @property
+    def _neighbours(self) -> Twins:
+        """An id is `{scene}_{row}_{column}`."""
+        places = (re.fullmatch(r"(.+)_([0-9]+)_([0-9]+)", i) for i in self.labelled_ids)
+        return [
+            (place[0], f"{place[1]}_{int(place[2]) + down}_{int(place[3]) + across}")
+            for place in filter(None, places)
+            for down, across in ((0, 1), (1, -1), (1, 0), (1, 1))
+        ]
 
     @property
     def _selectable(self) -> Sequence[str]:

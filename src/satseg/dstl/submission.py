@@ -49,7 +49,7 @@ def write_submission(
             (i, name) for i in dataset.select(scenes, roles_of(maps.values())) for name in CLASSES
         ]
     _check_scenes(maps, list(dict.fromkeys(scene_id for scene_id, _ in rows)), allow_missing)
-    predicted = settings.classes or next(iter(maps.values())).classes
+    predicted = settings.classes or next(iter(maps.values())).object_classes
     if empty := [name for name in CLASSES if name not in predicted]:
         log.warning("classes written empty, as they were not predicted: %s", listing(empty))
 

@@ -110,7 +110,7 @@ def _from_rasters(maps: Sequence[ClassMap], data: Dataset, options: PolygonOptio
             return _with_imagery(data[scene_id])
         return placed(_outline(found.grid, lambda window: found.read(window).valid), found)
 
-    return Outcome(roles_of(maps), by_scene[maps[0].scene].classes, polygons, seen)
+    return Outcome(roles_of(maps), by_scene[maps[0].scene].object_classes, polygons, seen)
 
 
 def _from_vectors(

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,76 +14,12 @@ from satseg.core.types import Array, Geometries
 from satseg.datasets.dataset import Dataset, Selection
 from satseg.datasets.opening import Data, open_dataset
 from satseg.evaluation.results import Outcome, Result, open_result
+from satseg.evaluation.summary import Score
 from satseg.vectors.geometry import clip, shared_area, total_area
+from satseg.vectors.labels import Truth
 from satseg.vectors.mosaic import PolygonOptions
 
 log = logging.getLogger(__name__)
-
-
-class ClassScore(NamedTuple):
-    """Areas summed over scenes. A ratio with nothing to measure is None."""
-
-    shared: float
-    predicted: float
-    true: float
-
-    @property
-    def jaccard(self) -> float | None:
-        return self.shared / (self.predicted + self.true - self.shared) if self.true else None
-
-    @property
-    def precision(self) -> float | None:
-        return self.shared / self.predicted if self.predicted else None
-
-    @property
-    def recall(self) -> float | None:
-        return self.shared / self.true if self.true else None
-
-    def to_dict(self) -> dict[str, float | None]:
-        return {"jaccard": self.jaccard, "precision": self.precision, "recall": self.recall}
-
-
-@dataclass(frozen=True, repr=False)
-class Score:
-    """Scores by class. Scenes that the model learnt from are kept apart, in `trained_on`."""
-
-    classes: Mapping[str, ClassScore]
-    scenes: tuple[str, ...]
-    is_training_ground: bool = False
-    trained_on: "Score | None" = None
-
-    @property
-    def mean_jaccard(self) -> float | None:
-        """The mean over the classes that the truth holds."""
-        values = [c.jaccard for c in self.classes.values() if c.jaccard is not None]
-        return sum(values) / len(values) if values else None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "mean_jaccard": self.mean_jaccard,
-            "classes": {name: areas.to_dict() for name, areas in self.classes.items()},
-            "scenes": list(self.scenes),
-            "is_training_ground": self.is_training_ground,
-            "trained_on": self.trained_on and self.trained_on.to_dict(),
-        }
-
-    def __repr__(self) -> str:
-        width = max(map(len, [*self.classes, "class"]))
-
-        def line(name: str, *values: float | None) -> str:
-            return f"{name:<{width}}" + "".join(
-                f"{'-' if v is None else f'{v:.4f}':>11}" for v in values
-            )
-
-        count = f"{len(self.scenes)} scene{'s' * (len(self.scenes) > 1)}"
-        lines = [
-            count
-            + " that the model was trained on (no measure of new ground)" * self.is_training_ground,
-            f"{'class':<{width}}{'jaccard':>11}{'precision':>11}{'recall':>11}",
-            *(line(name, *areas.to_dict().values()) for name, areas in self.classes.items()),
-            line("mean", self.mean_jaccard),
-        ]
-        return "\n".join(lines) + (f"\n\n{self.trained_on}" if self.trained_on else "")
 
 
 def score(
@@ -114,11 +50,7 @@ def score(
     areas = dict(zip(ids, measured, strict=True))
 
     def pooled(ids: Sequence[str], *, is_training_ground: bool) -> Score | None:
-        if not ids:
-            return None
-        totals = np.sum([areas[scene_id] for scene_id in ids], axis=0).tolist()
-        by_class = {name: ClassScore(*total) for name, total in zip(classes, totals, strict=True)}
-        return Score(by_class, tuple(ids), is_training_ground)
+        return Score(classes, {i: areas[i] for i in ids}, is_training_ground) if ids else None
 
     trained = pooled([i for i in ids if outcome.roles[i] == "train"], is_training_ground=True)
     fresh = pooled([i for i in ids if outcome.roles[i] != "train"], is_training_ground=False)
@@ -151,13 +83,26 @@ def _scene_areas(
     region: Geometries | None,
 ) -> Array:
     """The shared, predicted and true area of each class."""
-    truth, weight = data.labels.truth(scene_id).within(region), 1.0
-    if not data.labels.scores_nodata:
-        truth, grid = truth.within(outcome.seen(scene_id)), data[scene_id].grid
-        weight = grid.pixel_size**2 / abs(grid.transform.determinant)
-    polygons, areas = outcome.polygons(scene_id), []
+    (truth, weight), polygons = (
+        scored_truth(outcome, data, scene_id, region),
+        outcome.polygons(scene_id),
+    )
+    areas = []
     for name in classes:
         predicted = clip(polygons.get(name, truth.of(name)[:0]), truth.known)
         true = clip(truth.of(name), truth.known)
         areas.append((shared_area(predicted, true), total_area(predicted), total_area(true)))
     return np.asarray(np.multiply(areas, weight))
+
+
+def scored_truth(
+    outcome: Outcome, data: Dataset, scene_id: str, region: Geometries | None
+) -> tuple[Truth, float]:
+    """A scene's labels, known on the ground that counts, and what a unit of their area weighs."""
+    truth = data.labels.truth(scene_id).within(region)
+    if data.labels.scores_nodata:
+        return truth, 1
+    grid = data[scene_id].grid
+    return truth.within(outcome.seen(scene_id)), grid.pixel_size**2 / abs(
+        grid.transform.determinant
+    )

@@ -38,11 +38,11 @@ def sharpen(colour: Array, pan: Array, blurred_pan: Array) -> Array:
 
 
 def _bounded_ratio(numerator: Array, denominator: Array, limit: float) -> Array:
-    """The quotient within ±`limit`, and 0 for 0 / 0. Both arguments are used up."""
-    denominator[denominator == 0] = 1e-30
+    """The quotient within ±`limit`, and 0 for 0 / 0. Both are used up, and may be tensors."""
+    denominator += 1e-30  # lost in rounding, unless the denominator is 0
     with np.errstate(over="ignore"):
         numerator /= denominator
-    return np.clip(numerator, -limit, limit, out=numerator)
+    return numerator.clip(-limit, limit)
 
 
 class Index(NamedTuple):

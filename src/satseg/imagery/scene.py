@@ -1,7 +1,7 @@
 """The files that show one piece of ground, read by band name onto one grid."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -79,6 +79,14 @@ class Scene:
         """The stored bands behind these names. An error says what is missing."""
         channels = [self._channel(name, for_model) for name in names]
         return list(dict.fromkeys(layer for channel in channels for layer in channel.layers))
+
+    def ingredients(self, index: str) -> tuple[list[str], Callable[..., Array]] | None:
+        """The bands that an index is computed from, and its formula. None for other channels."""
+        layers, formula = self._channel(index)
+        if index in self.bands or index not in INDICES or formula is None:
+            return None
+        stored = {self._catalogue[0][name]: name for name in self.bands}
+        return [stored[Channel((layer,))] for layer in layers], formula
 
     def read(
         self,

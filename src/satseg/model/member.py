@@ -43,7 +43,8 @@ class Member:
         return Tiling(self.spec.tile_px, self.spec.margin_px, size_multiple(self.network))
 
     def grid(self, scene: Scene) -> Grid:
-        return working_grid(scene, self.spec.pixel_size_m, self.spec.downscale)
+        spec = self.spec
+        return working_grid(scene, spec.pixel_size_m, spec.downscale, square=spec.square_pixels)
 
     def ready(self, options: PredictOptions) -> "ReadyMember":
         hardware = choose_hardware(self.network, options.device, options.precision)

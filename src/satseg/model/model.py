@@ -1,5 +1,6 @@
 """A trained model: members whose maps combine on the scene's grid."""
 
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,15 +11,19 @@ import numpy as np
 from satseg.core.errors import InputError, listing
 from satseg.core.geotiff import DRAFT_BLOCK_PX, bounded_cache
 from satseg.core.raster import Raster, write_prediction
-from satseg.core.rules import Decoding, Provenance, Role
+from satseg.core.rules import Decoding, Provenance, Role, Rule
 from satseg.core.types import Array, Geometries, PathLike, Pixels
 from satseg.core.window import Window
-from satseg.evaluation.score import Score
+from satseg.evaluation.summary import Score
 from satseg.imagery.indices import normalised_difference
 from satseg.imagery.scene import Scene
+from satseg.model.blend import blend
 from satseg.model.member import Member, PredictOptions
 from satseg.model.spec import ModelSpec, fingerprint
 from satseg.model.storage import checksum, read_model, tensors_of, write_model
+
+Source = Callable[[Scene, Geometries | None], Callable[[Window], Array]]
+"""What gives a member's probabilities, as `ReadyMember.reader` does."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +40,11 @@ class Model:
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for m in self.spec.members for name in m.classes))
+
+    @property
+    def object_classes(self) -> tuple[str, ...]:
+        """The classes of its polygons, among them those that rules split off."""
+        return self.spec.decoding.object_classes(self.classes)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -71,8 +81,11 @@ class Model:
         """
         if not isinstance(scene, Scene):
             raise InputError("predict takes a Scene, from satseg.open_scene or a Dataset.")
-        raster = Predictor(self, PredictOptions.parse(options, "predict")).in_memory(scene)
+        raster = self.predictor(PredictOptions.parse(options, "predict")).in_memory(scene)
         return raster.masks() if masks else raster
+
+    def predictor(self, options: PredictOptions) -> "Predictor":
+        return Predictor(self, [member.ready(options).reader for member in self.members])
 
     def save(self, path: PathLike) -> None:
         """Write the model to a `.safetensors` file, or into a folder."""
@@ -98,7 +111,7 @@ def combine(models: Sequence[Model]) -> Model:
         members=tuple(member for spec in specs for member in spec.members),
         decoding=Decoding(
             exclusive=same_classes and all(spec.decoding.exclusive for spec in specs),
-            rules={name: rule for s in reversed(specs) for name, rule in s.decoding.rules.items()},
+            rules=_combined_rules(models),
         ),
         band_rules=tuple(dict.fromkeys(rule for spec in specs for rule in spec.band_rules)),
         layout=max((spec.layout for spec in specs), key=lambda layout: len(layout.images)),
@@ -107,15 +120,28 @@ def combine(models: Sequence[Model]) -> Model:
     return Model(spec, [member for model in models for member in model.members])
 
 
+def _combined_rules(models: Sequence[Model]) -> dict[str, Rule]:
+    """The first model to state a key decides it. Thresholds are averaged, as probabilities are."""
+    rules = {}
+    for name in dict.fromkeys(name for model in models for name in model.spec.decoding.rules):
+        decodings = [model.spec.decoding for model in models if name in model.object_classes]
+        stated: dict[str, Any] = {}
+        for decoding in reversed(decodings):
+            stated |= decoding.rule(name).model_dump(exclude_defaults=True)
+        if "threshold" in stated:
+            stated["threshold"] = statistics.mean(d.threshold(name) for d in decodings)
+        rules[name] = Rule(**stated)
+    return rules
+
+
 class Predictor:
     """A model made ready to run. Memory and files are two sinks of one stream of blocks."""
 
-    def __init__(self, model: Model, options: PredictOptions) -> None:
-        self._model = model
-        self.members = [member.ready(options) for member in model.members]
+    def __init__(self, model: Model, sources: Sequence[Source]) -> None:
+        self.model, self._sources = model, sources
 
     def in_memory(self, scene: Scene) -> Raster:
-        model, shape = self._model, scene.grid.shape
+        model, shape = self.model, scene.grid.shape
         array, valid = np.empty((len(model.classes), *shape), np.float32), np.empty(shape, bool)
         for window, pixels in self._blocks(scene, None):
             array[window.slices], valid[window.slices] = pixels
@@ -143,7 +169,7 @@ class Predictor:
                 on_block(pixels)
                 yield window, pixels
 
-        model = self._model
+        model = self.model
         with bounded_cache(self._row_of_tiles_mb(scene)):
             write_prediction(
                 *(path, blocks(), scene.grid, model.classes, model.spec.decoding),
@@ -152,36 +178,32 @@ class Predictor:
             )
 
     def _provenance(self, scene: Scene) -> Provenance:
-        return Provenance(model=self._model.id, role=self._model.role(scene))
+        return Provenance(model=self.model.id, role=self.model.role(scene))
 
     def _row_of_tiles_mb(self, scene: Scene) -> float:
         """Tiles side by side share the strips of an untiled file, which should be decoded once."""
         share = max(
             (m.tiling.tile_px + 4 * m.tiling.margin_px) / m.grid(scene).shape[0]
-            for m in self._model.members
+            for m in self.model.members
         )
         return 1.25 * min(share, 1) * sum(file.striped_bytes for file in scene.files) / 2**20
 
     def _blocks(self, scene: Scene, region: Geometries | None) -> Iterator[tuple[Window, Pixels]]:
-        classes, inputs = self._model.classes, self._model.inputs
-        self._model.require_inputs(scene)
-        readers = [member.reader(scene, region) for member in self.members]
-        slots = [[classes.index(name) for name in m.spec.classes] for m in self._model.members]
-        votes = np.bincount(np.concatenate(slots)).astype(np.float32)[:, None, None]
+        classes, inputs = self.model.classes, self.model.inputs
+        self.model.require_inputs(scene)
+        readers = [source(scene, region) for source in self._sources]
         # Blocks that coincide with tiles free each at once; otherwise a row of tiles is held.
-        side = max(self._model.spec.members[0].tile_px // DRAFT_BLOCK_PX, 1) * DRAFT_BLOCK_PX
+        side = max(self.model.spec.members[0].tile_px // DRAFT_BLOCK_PX, 1) * DRAFT_BLOCK_PX
         for window in scene.grid.window.blocks(side, side):
-            maps = np.zeros((len(classes), *window.shape), np.float32)
-            for read, own in zip(readers, slots, strict=True):
-                maps[own] += read(window)
-            maps = np.clip(maps / votes, 0, 1, out=maps)
+            opinions = zip(self.model.spec.members, (r(window) for r in readers), strict=True)
+            maps = blend(list(opinions), classes)
             self._apply_band_rules(maps, scene, window)
             valid = scene.validity(inputs, window)
             yield window, Pixels(maps if valid.all() else maps * valid, valid)
 
     def _apply_band_rules(self, maps: Array, scene: Scene, window: Window) -> None:
-        for rule in self._model.spec.band_rules:
+        for rule in self.model.spec.band_rules:
             present = normalised_difference(*scene.read(rule.bands, window).array) > rule.above
-            if self._model.spec.decoding.exclusive:
+            if self.model.spec.decoding.exclusive:
                 maps *= ~present
-            maps[[self._model.classes.index(name) for name in rule.classes]] = present
+            maps[[self.model.classes.index(name) for name in rule.classes]] = present

@@ -4,6 +4,7 @@ import hashlib
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from satseg.core.config import Count, Mean, Tta
@@ -18,6 +19,7 @@ from satseg.imagery.scene import Scene
 
 FORMAT_VERSION = 1
 _SAME_PIXEL_SIZE = 1.25  # a sensor's pixels vary this much with view angle and latitude
+_SQUARE_WITHIN = 0.05
 _MOST_RESAMPLING = 8
 _LARGEST_INPUT = 6e4  # float16 ends at 65,504
 
@@ -39,6 +41,7 @@ class MemberSpec(Schema):
     levels: dict[str, Level]
     pixel_size_m: Positive | None
     downscale: Positive
+    square_pixels: bool = False
     architecture: str
     encoder: str | None
     width: int = Field(gt=0, le=256)
@@ -50,6 +53,8 @@ class MemberSpec(Schema):
     margin_px: int = Field(ge=0)
     tta: Tta
     tta_mean: Mean
+    ensemble: str | None = None  # members of one ensemble combine by a geometric mean
+    weights: dict[str, NonNegative] = Field(default_factory=dict)  # in that mean; by default 1
 
     @model_validator(mode="after")
     def _statistics_for_each_input(self) -> Self:
@@ -62,13 +67,8 @@ class MemberSpec(Schema):
         return len(self.classes) + self.has_background
 
     def standardise(self, raster: Raster) -> Array:
-        """The network's input, made in place. Nodata becomes the mean, which says the least."""
-        values = raster.array
-        values -= np.array(self.means, np.float32)[:, None, None]
-        values /= np.array(self.spreads, np.float32)[:, None, None]
-        if not raster.valid.all():
-            values *= raster.valid
-        return np.clip(values, -_LARGEST_INPUT, _LARGEST_INPUT, out=values)
+        """The network's input."""
+        return standardised(raster, self.means, self.spreads)
 
 
 class ModelSpec(Schema):
@@ -82,8 +82,23 @@ class ModelSpec(Schema):
     roles: dict[str, Role] = Field(default_factory=dict)  # by `fingerprint`
 
 
-def working_grid(scene: Scene, pixel_size_m: float | None, downscale: float) -> Grid:
-    """The grid that a network sees: `downscale` times the pixel size that it was trained on."""
+def standardised(raster: Raster, means: ArrayLike, spreads: ArrayLike) -> Array:
+    """The raster's values, scaled in place. Nodata becomes the mean, which says the least."""
+    values = raster.array
+    values -= np.array(means, np.float32)[:, None, None]
+    values /= np.array(spreads, np.float32)[:, None, None]
+    if not raster.valid.all():
+        values *= raster.valid
+    return np.clip(values, -_LARGEST_INPUT, _LARGEST_INPUT, out=values)
+
+
+def working_grid(
+    scene: Scene, pixel_size_m: float | None, downscale: float, *, square: bool = False
+) -> Grid:
+    """The grid that a network sees: `downscale` times the pixel size that it was trained on.
+
+    With `square`, pixels that are oblong on the ground, as degrees make them, become square.
+    """
     own = scene.grid.pixel_size_m
     ratio = pixel_size_m / own if pixel_size_m and own else 1
     if not ratio * downscale >= 1 / _MOST_RESAMPLING or ratio > _MOST_RESAMPLING**2:
@@ -91,6 +106,10 @@ def working_grid(scene: Scene, pixel_size_m: float | None, downscale: float) -> 
             f"scene {scene.id} has pixels of {own:.3g} m, too far from the model's "
             f"{pixel_size_m:.3g} m to resample. Check its CRS, or train on imagery like it."
         )
+    if square and pixel_size_m and own:
+        width, height = scene.grid.pixel_sides
+        if abs(width / height - 1) > _SQUARE_WITHIN:
+            return scene.grid.scaled(*(pixel_size_m * downscale / side for side in (width, height)))
     factor = downscale * (1 if 1 / _SAME_PIXEL_SIZE <= ratio <= _SAME_PIXEL_SIZE else ratio)
     return scene.grid if factor == 1 else scene.grid.scaled(factor)
 

@@ -1,17 +1,22 @@
-"""Networks by name: our U-Net, or any segmentation-models-pytorch architecture and encoder."""
+"""Networks by name: our U-Nets, or any segmentation-models-pytorch architecture and encoder."""
 
+import functools
+import importlib
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from satseg.core.errors import InputError, listing, require_known
+from satseg.core.errors import InputError, MissingError, listing, require_known
+from satseg.nets.lean import LeanUNet
 from satseg.nets.unet import DEPTH, UNet
 
+LEAN = "lean-unet"
+DEFAULT_ENCODER = "tu-resnet18"
 _RGB = ("red", "green", "blue")
-_DEFAULT_ENCODER = "tu-resnet18"
-_SMP_SIZE_MULTIPLE = 32
+_SMP_STAGES, _SMP_SIZE_MULTIPLE = 5, 32
 
 
 def build_network(
@@ -27,23 +32,23 @@ def build_network(
     """`unet` with no encoder is satseg's own. Only `pretrained` encoders download anything."""
     if architecture.lower() == "unet" and encoder is None:
         return UNet(len(inputs), outputs, width, depth)
-    import segmentation_models_pytorch as smp
-
-    require_known("architecture", [architecture.lower()], smp.MODEL_ARCHITECTURES_MAPPING)
-    encoder = encoder or _DEFAULT_ENCODER
-    if not encoder.startswith("tu-"):
-        require_known("encoder", [encoder], smp.encoders.get_encoder_names())
-    if ":" in encoder:  # timm would take the rest for a hub repository or a folder
-        raise InputError(f"encoder {encoder!r} is a location. Give a name, such as tu-resnet18.")
+    encoder = encoder or DEFAULT_ENCODER
+    is_lean = architecture.lower() == LEAN
+    _require_names(architecture, encoder)
     try:
-        network: nn.Module = smp.create_model(architecture, encoder, None, len(inputs), outputs)
+        network: nn.Module = (
+            _lean(encoder, len(inputs), outputs, width, depth)
+            if is_lean
+            else _smp().create_model(architecture, encoder, None, len(inputs), outputs)
+        )
     except (RuntimeError, ValueError) as error:
         raise InputError(
             f"cannot build {architecture} on encoder {encoder!r}: {error}. Choose another encoder."
         ) from error
     if pretrained:
         body = network.get_submodule("encoder")
-        weights = _spread_rgb_filters(_download(encoder), body.state_dict(), inputs)
+        published = imagenet_weights(encoder, depth - 1 if is_lean else _SMP_STAGES)
+        weights = _spread_rgb_filters(published, body.state_dict(), inputs)
         load_weights(body, weights, f"the pretrained {encoder}")
     return network
 
@@ -52,13 +57,18 @@ def size_multiple(network: nn.Module) -> int:
     """What the sides of this network's input must be a multiple of."""
     if type(network).__name__ == "PAN":  # its attention pools three more times
         return 4 * _SMP_SIZE_MULTIPLE
-    return UNet.size_multiple if isinstance(network, UNet) else _SMP_SIZE_MULTIPLE
+    return UNet.size_multiple if isinstance(network, UNet | LeanUNet) else _SMP_SIZE_MULTIPLE
 
 
-def output_bias(network: nn.Module) -> Tensor | None:
-    """The bias of the layer that gives the logits."""
-    head = network.head if isinstance(network, UNet) else network.get_submodule("segmentation_head")
-    return next(layer.bias for layer in head.modules() if isinstance(layer, nn.Conv2d))
+def output_layer(network: nn.Module) -> nn.Conv2d:
+    """The layer that gives the logits."""
+    is_ours = isinstance(network, UNet | LeanUNet)
+    return _first_convolution(network.get_submodule("head" if is_ours else "segmentation_head"))
+
+
+def encoder_of(network: nn.Module) -> nn.Module:
+    """The way down, which a frozen start leaves as it is."""
+    return network.get_submodule("down" if isinstance(network, UNet) else "encoder")
 
 
 def load_weights(network: nn.Module, weights: Mapping[str, Tensor], origin: str) -> None:
@@ -77,17 +87,45 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], origin: str)
     network.load_state_dict(dict(weights))
 
 
-def _download(encoder: str) -> dict[str, Any]:
-    import segmentation_models_pytorch as smp
-
+@functools.lru_cache(maxsize=1)
+def imagenet_weights(encoder: str, stages: int) -> dict[str, Tensor]:
+    """From the Hugging Face cache, or else from the hub."""
     weights = True if encoder.startswith("tu-") else "imagenet"
     try:
-        return dict(smp.encoders.get_encoder(encoder, weights=weights).state_dict())
+        with torch.random.fork_rng(devices=[]):  # or a run would depend on what is cached here
+            return dict(_smp().encoders.get_encoder(encoder, 3, stages, weights).state_dict())
     except Exception as error:  # each hub client has its own family of errors
-        raise InputError(
+        raise MissingError(
             f"cannot fetch ImageNet weights for {encoder}: {str(error).splitlines()[0]}. Go "
             "online, or start from scratch with --set pretrained=false."
         ) from error
+
+
+def _smp() -> Any:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # its client reads this on import
+    return importlib.import_module("segmentation_models_pytorch")
+
+
+def _require_names(architecture: str, encoder: str) -> None:
+    known = [*_smp().MODEL_ARCHITECTURES_MAPPING, LEAN]
+    require_known("architecture", [architecture.lower()], known)
+    if not encoder.startswith("tu-"):
+        require_known("encoder", [encoder], _smp().encoders.get_encoder_names())
+    if ":" in encoder:  # timm would take the rest for a hub repository or a folder
+        raise InputError(f"encoder {encoder!r} is a location. Give a name, such as tu-resnet18.")
+
+
+def _lean(name: str, inputs: int, outputs: int, width: int, depth: int) -> nn.Module:
+    if depth < 2:
+        raise ValueError("its depth must be 2 or more")
+    encoder = _smp().encoders.get_encoder(name, inputs, depth - 1)
+    if 0 in encoder.out_channels:
+        raise ValueError("it gives no maps at half of the input's size")
+    return LeanUNet(encoder, encoder.out_channels, outputs, width)
+
+
+def _first_convolution(module: nn.Module) -> nn.Conv2d:
+    return next(layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
 
 
 def _spread_rgb_filters(

@@ -53,7 +53,7 @@ class Hardware:
 def choose_hardware(network: nn.Module, device: str = "auto", precision: str = "auto") -> Hardware:
     """CUDA, else MPS, else the CPU; reduced precision where it is the faster."""
     require_known("precision", [precision], get_args(Precision))
-    chosen = _choose_device(device)
+    chosen = choose_device(device)
     if chosen.type == "cpu":
         _keep_freed_memory()
     if precision != "auto":
@@ -67,7 +67,7 @@ def cpu_has_bfloat16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def _choose_device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     if name == "auto":
         has_cuda, has_mps = torch.cuda.is_available(), torch.backends.mps.is_available()
         return torch.device("cuda" if has_cuda else "mps" if has_mps else "cpu")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 _MOMENTUM = 0.9
 _ITERATIONS = 4
@@ -19,30 +19,33 @@ _ADAM_STEP_SIZE = 0.2  # the typical root mean square of Adam's step, so that ra
 class Muon(torch.optim.Optimizer):
     """Muon for spatial filters, and AdamW for biases, norms and the other weights."""
 
-    def __init__(
-        self, weights: Iterable[nn.Parameter], weight_decay: float, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, weights: Iterable[Any], weight_decay: float, dtype: torch.dtype) -> None:
         """`dtype` is that of the orthogonalisation, which needs little precision."""
-        everything = list(weights)
-        super().__init__(everything, {"lr": 0, "weight_decay": weight_decay})
-        self._momenta = {w: torch.zeros_like(w) for w in everything if _is_filter_bank(w)}
-        others = [weight for weight in everything if weight not in self._momenta]
+        super().__init__(weights, {"lr": 0, "weight_decay": weight_decay})
+        groups = [group["params"] for group in self.param_groups]
+        self._momenta = {
+            w: torch.zeros_like(w) for own in groups for w in own if _is_filter_bank(w)
+        }
+        others = [{"params": [w for w in own if w not in self._momenta]} for own in groups]
         self._adam, self._dtype = torch.optim.AdamW(others, weight_decay=0, foreach=True), dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        rate, decay = self.param_groups[0]["lr"], self.param_groups[0]["weight_decay"]
-        self._adam.param_groups[0]["lr"] = rate
+        for group, adam_group in zip(self.param_groups, self._adam.param_groups, strict=True):
+            adam_group["lr"] = group["lr"]
+            for weight in group["params"]:
+                if weight.grad is not None and weight in self._momenta:
+                    self._move(weight, weight.grad, group["lr"], group["weight_decay"])
         self._adam.step()
-        for weight, momentum in self._momenta.items():
-            if weight.grad is not None:
-                momentum.lerp_(weight.grad, 1 - _MOMENTUM)
-                # In this order of axes, channels-last weights flatten without a copy.
-                ahead = weight.grad.lerp(momentum, _MOMENTUM).permute(0, 2, 3, 1)
-                direction = orthogonalised(ahead.flatten(1).to(self._dtype))
-                size = rate * _ADAM_STEP_SIZE * max(direction.shape) ** 0.5
-                weight.mul_(1 - rate * decay)
-                weight.sub_(direction.reshape(ahead.shape).permute(0, 3, 1, 2), alpha=size)
+
+    def _move(self, weight: Tensor, gradient: Tensor, rate: float, decay: float) -> None:
+        momentum = self._momenta[weight].lerp_(gradient, 1 - _MOMENTUM)
+        # In this order of axes, channels-last weights flatten without a copy.
+        ahead = gradient.lerp(momentum, _MOMENTUM).permute(0, 2, 3, 1)
+        direction = orthogonalised(ahead.flatten(1).to(self._dtype))
+        size = rate * _ADAM_STEP_SIZE * max(direction.shape) ** 0.5
+        weight.mul_(1 - rate * decay)
+        weight.sub_(direction.reshape(ahead.shape).permute(0, 3, 1, 2), alpha=size)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

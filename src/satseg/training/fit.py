@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import count
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,15 +17,15 @@ from satseg.core.config import Config
 from satseg.core.errors import InputError, SatsegError
 from satseg.core.progress import progress_bar
 from satseg.core.threads import map_ahead
-from satseg.nets.build import size_multiple
+from satseg.nets.build import encoder_of, size_multiple
 from satseg.nets.hardware import Hardware
-from satseg.nets.losses import jaccard_loss
+from satseg.nets.losses import Memory, jaccard_loss
 from satseg.nets.muon import Muon
 from satseg.nets.patches import Batch
+from satseg.training.schedule import Keeper, learning_rate
 
 log = logging.getLogger(__name__)
 
-_WARM_UP = 0.03  # of the schedule
 _TIMED_STEPS = range(2, 6)  # the first steps pay for choosing kernels
 _CURVE_POINTS = 200
 _COMPILE_FROM_PATCHES, _COMPILE_FROM_MINUTES = 1_000_000, 10
@@ -49,6 +50,9 @@ class Trainer:
         self._network = network.to(hardware.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self._config, self.hardware, self._exclusive = config, hardware, exclusive
         self._optimizer = _optimizer(network, config, hardware)
+        self._memory = Memory(config.jaccard_memory) if config.jaccard_memory else None
+        self._frozen = False
+        self._keeper = Keeper(network, config)
         self._compiled: Callable[[Batch], Tensor] | None = None
         if _compiles(config, hardware):
             self._compiled = torch.compile(self._loss)
@@ -60,7 +64,8 @@ class Trainer:
     def step(self, batch: Batch, progress: float) -> Tensor:
         """Learn from one batch at `progress` (0 to 1) of the schedule, and return the loss."""
         for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate(self._config, progress)
+            group["lr"] = group["relative_rate"] * learning_rate(self._config, progress)
+        self._freeze_encoder(progress < self._config.frozen_share or self._config.frozen_share == 1)
         batch = Batch(*map(self.hardware.upload, batch))
         try:
             loss = self._find_gradients(batch)
@@ -68,7 +73,20 @@ class Trainer:
             raise InputError("a batch does not fit in memory. Lower batch_size.") from None
         self._scaler.step(self._optimizer)
         self._scaler.update()
+        self._keeper.watch(progress)
         return loss
+
+    def finish(self) -> list[nn.Module]:
+        """The trained network, on the CPU: one for each snapshot."""
+        self._freeze_encoder(False)
+        self._optimizer.zero_grad()
+        return [network.cpu().eval() for network in self._keeper.finish()]
+
+    def _freeze_encoder(self, frozen: bool) -> None:
+        """Its BatchNorm statistics still follow the new imagery."""
+        if frozen != self._frozen:
+            self._frozen = frozen
+            encoder_of(self._network).requires_grad_(not frozen)
 
     def _find_gradients(self, batch: Batch) -> Tensor:
         self._optimizer.zero_grad()
@@ -99,6 +117,8 @@ class Trainer:
             exclusive=self._exclusive,
             per_class_log=self._config.jaccard_log == "per-class",
             smoothing_px=self._config.jaccard_smoothing_px,
+            tversky=self._config.tversky,
+            memory=self._memory,
         )
 
 
@@ -134,13 +154,6 @@ def fit(
     return history
 
 
-def learning_rate(config: Config, progress: float) -> float:
-    if config.schedule == "two-stage":
-        return config.learning_rate if progress < 0.5 else config.learning_rate / 10
-    warmth = min(0.05 + progress / _WARM_UP, 1)
-    return config.learning_rate * warmth * (1 + math.cos(math.pi * progress)) / 2
-
-
 def _compiles(config: Config, hardware: Hardware) -> bool:
     """Compiling costs about a minute, and on a CPU its code is the slower."""
     patches = (config.steps or 0) * config.batch_size
@@ -149,7 +162,11 @@ def _compiles(config: Config, hardware: Hardware) -> bool:
 
 
 def _optimizer(network: nn.Module, config: Config, hardware: Hardware) -> torch.optim.Optimizer:
-    weights, decay = network.parameters(), config.weight_decay
+    encoder, decay = dict.fromkeys(encoder_of(network).parameters()), config.weight_decay
+    weights: list[dict[str, Any]] = [
+        {"params": list(encoder), "relative_rate": config.encoder_rate},
+        {"params": [w for w in network.parameters() if w not in encoder], "relative_rate": 1},
+    ]
     if config.optimizer == "muon":
         dtype = torch.bfloat16 if hardware.dtype == torch.bfloat16 else torch.float32
         return Muon(weights, decay, dtype)

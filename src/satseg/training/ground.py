@@ -11,7 +11,7 @@ from satseg.core.raster import Raster
 from satseg.core.types import Array, Geometries, Mask
 from satseg.core.window import Window
 from satseg.imagery.scene import Scene
-from satseg.vectors.labels import Labels
+from satseg.vectors.labels import Labels, Truth
 from satseg.vectors.rasterize import Coverage
 
 _BLOCK_SHAPE = 256, 2048
@@ -27,6 +27,8 @@ class Survey(NamedTuple):
 class Ground:
     """Labels are rasterized once, to runs; imagery is read when it is asked for."""
 
+    remedy = "The labelled ground is all nodata: check the imagery and its nodata value"
+
     def __init__(
         self,
         scene: Scene,
@@ -37,7 +39,7 @@ class Ground:
         classes: Sequence[str],
     ) -> None:
         self.scene, self.grid, self._inputs = scene, grid, inputs
-        truth = labels.truth(scene.id).within(region)
+        truth = self._truth(labels).within(region)
         to_labels = labels.placement(scene.id, scene.grid) @ ~scene.grid.transform
         label_grid = Grid(grid.shape, to_labels @ grid.transform)
         self._region = None if region is None else Coverage.of(region, label_grid).as_bytes()
@@ -45,6 +47,9 @@ class Ground:
         self._known = (
             None if truth.known is None else Coverage.of(truth.known, label_grid).as_bytes()
         )
+
+    def _truth(self, labels: Labels) -> Truth:
+        return labels.truth(self.scene.id)
 
     def imagery(self, window: Window) -> Raster:
         """Held-out ground is nodata here, or it would reach BatchNorm's statistics."""

@@ -20,7 +20,11 @@ _MOST_CELLS = 1_000_000
 class Sampler:
     """Patches fall on valid, labelled ground; a `rare_share` of them on a class drawn first."""
 
-    def __init__(self, grounds: Sequence[Ground], config: Config) -> None:
+    def __init__(
+        self, grounds: Sequence[Ground], config: Config, pseudo: Sequence[Ground] = ()
+    ) -> None:
+        """A `pseudo_share` of patches falls on `pseudo`, whose images count on from `grounds`."""
+        self._pseudo = Sampler(pseudo, config) if pseudo else None
         self._config, self._shapes = config, [ground.grid.shape for ground in grounds]
         total_px = sum(ground.grid.window.size for ground in grounds)
         self._cell_px = max(math.ceil(math.sqrt(total_px / _MOST_CELLS)), _SMALLEST_CELL_PX)
@@ -29,7 +33,7 @@ class Sampler:
         if len(self._corners) == 0:
             raise InputError(
                 f"no pixel of {listing((g.scene.id for g in grounds), 5)} is both labelled and "
-                "valid: the labelled ground is all nodata. Check the imagery and its nodata value."
+                f"valid. {grounds[0].remedy}."
             )
         self._owners = np.repeat(np.arange(len(surveys)), [len(s.corners) for s in surveys])
         pixels = np.concatenate([survey.pixels for survey in surveys]).T
@@ -40,7 +44,10 @@ class Sampler:
         self._running_rarity = np.cumsum(rarity)
 
     def draw(self, index: int, *, uniform: bool = False) -> Draw:
-        dice = np.random.default_rng([self._config.seed, index]).random(8).tolist()
+        dice = np.random.default_rng([self._config.seed, index]).random(12).tolist()
+        if self._pseudo and not uniform and dice[11] < self._config.pseudo_share:
+            draw = self._pseudo.draw(index)
+            return draw._replace(image=draw.image + len(self._shapes))
         favour = not uniform and dice[0] < self._config.rare_share and self._running_rarity[-1] > 0
         wanted = _pick(self._running_rarity, dice[1]) if favour else -1
         cell = _pick(self._running[wanted], dice[2])
@@ -52,7 +59,11 @@ class Sampler:
             for axis in (0, 1)
         )
         side = self._config.patch_px
-        return Draw(image, Window(top, left, top + side, left + side), D4[int(dice[7] * len(D4))])
+        draw = Draw(image, Window(top, left, top + side, left + side), D4[int(dice[7] * len(D4))])
+        if dice[8] >= self._config.warp_share:
+            return draw
+        angle = math.radians(self._config.rotation_degrees) * (2 * dice[9] - 1)
+        return draw._replace(angle=angle, zoom=self._config.zoom ** (2 * dice[10] - 1))
 
     def _start(self, corner: int, size: int, in_cell: float, in_patch: float) -> int:
         """Along one axis, a start that puts a point of the cell where the loss sees it."""

@@ -2,7 +2,9 @@
 
 import logging
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,20 +13,26 @@ from torch import nn
 from satseg.core.config import Config
 from satseg.core.errors import InputError, listing
 from satseg.core.threads import map_all
-from satseg.core.types import Array
+from satseg.core.types import Array, Geometries
+from satseg.core.window import Window
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions
+from satseg.imagery.scene import Scene
 from satseg.model.member import Member
 from satseg.model.spec import MemberSpec, working_grid
 from satseg.model.value_range import measure_levels
-from satseg.nets.build import build_network, output_bias
-from satseg.training.batches import channel_statistics
+from satseg.nets.build import build_network, output_layer
+from satseg.training.augment import Augmenter, channels_to_read
 from satseg.training.ground import Ground
+from satseg.training.pseudo import PseudoGround, pseudo_maps
 from satseg.training.sampler import Sampler
+from satseg.training.transfer import parent_of, take_weights
+from satseg.vectors.labels import MergedLabels
 
 log = logging.getLogger(__name__)
 
 _LEAST_BACKGROUND = 0.002  # of the known ground; less than this is slivers between labels
+_STATISTICS_PATCHES = 96
 
 
 @dataclass(frozen=True)
@@ -34,38 +42,76 @@ class Setup:
     member: Member
     grounds: list[Ground]
     sampler: Sampler
+    augmenter: Augmenter
 
 
-def set_up(data: Dataset, regions: Regions, config: Config) -> Setup:
-    """`config` must be resolved: it names its inputs and classes."""
-    assert config.inputs
+def set_up(data: Dataset, regions: Regions, config: Config, pseudo: Regions | None = None) -> Setup:
+    """`config` must be resolved. `pseudo` is the ground that its pseudo-labels may be used on."""
     assert config.classes
-    inputs, classes, scenes = config.inputs, config.classes, [data[i] for i in regions]
+    scenes, labels = [data[i] for i in regions], MergedLabels(data.labels, config.learn_as)
+    pixel_size_m, channels = typical_pixel_size_m(scenes), channels_to_read(scenes[0], config)
+    predictions = pseudo_maps(data, config)
+
+    def ground(place: tuple[str, Geometries | None]) -> Ground:
+        scene, region = data[place[0]], place[1]
+        grid = working_grid(scene, pixel_size_m, config.downscale, square=config.square_pixels)
+        arguments: Any = scene, grid, labels, region, channels, config.classes
+        found = predictions.get(scene.id)
+        return Ground(*arguments) if found is None else PseudoGround(found, config, *arguments)
+
+    grounds, guessed = map_all(ground, regions.items()), map_all(ground, (pseudo or {}).items())
+    sampler = Sampler(grounds, config, guessed)
+    _report_classes(config.classes, sampler.class_shares)
+    measured = _channel_statistics(grounds, sampler)
+    spec = _member_spec(scenes, config, measured, sampler.class_shares, labels.exclusive)
+    member = Member(spec, _network(spec, config, sampler.class_shares))
+    if config.start_from:
+        take_weights(member, parent_of(config.start_from))
+    augmenter = Augmenter(scenes[0], spec, config, channels, measured)
+    return Setup(member, grounds + guessed, sampler, augmenter)
+
+
+def typical_pixel_size_m(scenes: Sequence[Scene]) -> float | None:
     sizes = [size for scene in scenes if (size := scene.grid.pixel_size_m)]
-    pixel_size_m = statistics.median_low(sizes) if sizes else None
+    return statistics.median_low(sizes) if sizes else None
 
-    def ground(scene_id: str) -> Ground:
-        grid = working_grid(data[scene_id], pixel_size_m, config.downscale)
-        return Ground(data[scene_id], grid, data.labels, regions[scene_id], inputs, classes)
 
-    grounds = map_all(ground, regions)
-    sampler = Sampler(grounds, config)
-    _report_classes(classes, sampler.class_shares)
-    means, spreads = channel_statistics(grounds, sampler)
+def _channel_statistics(grounds: Sequence[Ground], sampler: Sampler) -> tuple[Array, Array]:
+    """The mean and standard deviation of each channel, over valid pixels of the training ground."""
+
+    def sample(index: int) -> Array:
+        draw = sampler.draw(index, uniform=True)
+        ground = grounds[draw.image]
+        raster = ground.imagery(window := draw.window.overlap(ground.grid.window))
+        values = raster.array[:, ground.labels(window, raster.valid)[-1] > 0]
+        return values[:, :: values.shape[1] // 4096 + 1]
+
+    values = np.concatenate(map_all(sample, range(_STATISTICS_PATCHES)), axis=1)
+    if values.size == 0:  # specks of known ground, each missed by its patch
+        values = grounds[0].imagery(grounds[0].grid.window.overlap(Window(0, 0, 512, 512))).array
+        values = values.reshape(len(values), -1)
+    return values.mean(axis=1, dtype=float), values.std(axis=1, dtype=float)
+
+
+def _member_spec(
+    scenes: Sequence[Scene],
+    config: Config,
+    measured: tuple[Array, Array],
+    shares: Array,
+    exclusive: bool,
+) -> MemberSpec:
+    assert config.inputs
+    means, spreads = (values[: len(config.inputs)] for values in measured)
     varies = spreads > 1e-6 * np.abs(means)
-    exclusive = data.labels.exclusive
-    spec = MemberSpec(
-        inputs=inputs,
+    return MemberSpec(
         means=(means * config.standardise).tolist(),
         spreads=np.where(varies & config.standardise, spreads, 1).tolist(),
-        levels=measure_levels(scenes[0], inputs, means, spreads),
-        pixel_size_m=pixel_size_m,
-        classes=classes,
+        levels=measure_levels(scenes[0], config.inputs, means, spreads),
+        pixel_size_m=typical_pixel_size_m(scenes),
         exclusive=exclusive,
-        has_background=bool(exclusive and 1 - sampler.class_shares.sum() > _LEAST_BACKGROUND),
-        **config.model_dump(include=set(MemberSpec.model_fields) - {"inputs", "classes"}),
+        has_background=bool(exclusive and 1 - shares.sum() > _LEAST_BACKGROUND),
+        **config.model_dump(include=set(MemberSpec.model_fields)),
     )
-    return Setup(Member(spec, _network(spec, config, sampler.class_shares)), grounds, sampler)
 
 
 def _report_classes(classes: tuple[str, ...], shares: Array) -> None:
@@ -86,11 +132,11 @@ def _report_classes(classes: tuple[str, ...], shares: Array) -> None:
 def _network(spec: MemberSpec, config: Config, shares: Array) -> nn.Module:
     network = build_network(
         *(spec.architecture, spec.encoder, spec.width, spec.inputs, spec.outputs),
-        pretrained=config.pretrained,
+        pretrained=config.pretrained and not config.start_from,
         depth=spec.depth,
     )
     # Starting at each class's share spares the first steps from learning that most are rare.
-    if (bias := output_bias(network)) is not None:
+    if (bias := output_layer(network).bias) is not None:
         priors = torch.tensor([*shares, 1 - shares.sum()][: spec.outputs]).clamp(0.002, 0.998)
         bias.data[:] = priors.log() if spec.exclusive else priors.logit()
     return network

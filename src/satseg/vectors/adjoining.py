@@ -8,7 +8,7 @@ from affine import Affine
 
 from satseg.core.arrays import components, groups
 from satseg.core.grid import Grid
-from satseg.core.types import Geometries
+from satseg.core.types import Geometries, Geometry
 from satseg.vectors.geometry import as_array
 
 TOUCH_PX = 0.01
@@ -50,6 +50,16 @@ def into_frame(grid: Grid, frame: Grid) -> Affine:
 
 def neighbour_outlines(grids: Sequence[Grid]) -> list[Geometries]:
     """For each scene, the footprints of those that it meets, in the first scene's pixels."""
-    outlines = as_array(*(Grid(g.shape, into_frame(g, grids[0])).footprint for g in grids))
+    outlines = _footprints(grids)
     first, second = shapely.STRtree(outlines).query(outlines, "dwithin", TOUCH_PX)
     return [outlines[second[group][second[group] != first[group]]] for group in groups(first)]
+
+
+def outer_border(grids: Sequence[Grid]) -> Geometry:
+    """The line where the map ends, in the first scene's pixels. Seams are no part of it."""
+    grown = shapely.buffer(_footprints(grids), TOUCH_PX, join_style="mitre")
+    return shapely.union_all(grown).boundary
+
+
+def _footprints(grids: Sequence[Grid]) -> Geometries:
+    return as_array(*(Grid(g.shape, into_frame(g, grids[0])).footprint for g in grids))

@@ -45,6 +45,10 @@ class ClassMap:
     codes: tuple[int, ...] = ()  # the values of another tool's single band of integers
     read_codes: Callable[[Window], Pixels] | None = None
 
+    @property
+    def object_classes(self) -> tuple[str, ...]:
+        return self.decoding.object_classes(self.classes)
+
     def grouped(self, codes_by_class: Mapping[str, Sequence[int]]) -> "ClassMap":
         """A band of integers as exclusive classes, each of one value or several."""
         read_codes = self.read_codes

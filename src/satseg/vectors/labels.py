@@ -92,7 +92,7 @@ class Labels(ABC):
         is_coded = len(first.codes) > 1 or (is_lone_code and len(self.classes) > 1)
         if first.read_codes and is_coded and by_class:
             return [found.grouped(by_class) for found in maps]
-        names = self.match_classes(first.classes, first.origin)
+        names = self.match_classes(first.object_classes, first.origin)
         if len(set(names.values())) < len(names):
             raise InputError(
                 f"{first.origin} has several bands for one class of the data ({listing(names)} "
@@ -111,6 +111,32 @@ class Labels(ABC):
         """The fraction of each pixel that each class covers, as (class, row, column)."""
         truth, grid = self.truth(scene.id), self.label_grid(scene)
         return np.stack([Coverage.of(truth.of(c), grid).read(grid.window) for c in self.classes])
+
+
+class MergedLabels(Labels):
+    """Other labels, with each key of `merged_into` counted as the class that it names."""
+
+    def __init__(self, labels: Labels, merged_into: Mapping[str, str]) -> None:
+        self._labels, self._merged_into = labels, merged_into
+        self.exclusive, self.scores_nodata = labels.exclusive, labels.scores_nodata
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(name for name in self._labels.classes if name not in self._merged_into)
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return self._labels.ids
+
+    def truth(self, scene_id: str) -> Truth:
+        truth = self._labels.truth(scene_id)
+        shapes = {name: truth.of(name) for name in self.classes}
+        for name, host in self._merged_into.items():
+            shapes[host] = dissolve(np.concatenate([shapes[host], truth.of(name)]))
+        return Truth(shapes, truth.known)
+
+    def placement(self, scene_id: str, grid: Grid) -> Affine:
+        return self._labels.placement(scene_id, grid)
 
 
 def clean_polygons(geometries: Geometries) -> tuple[Geometries, int]:

@@ -14,7 +14,7 @@ from satseg.core.schema import Names, NonNegative, Schema
 from satseg.core.threads import map_all
 from satseg.core.types import Array, Geometries
 from satseg.core.window import Window
-from satseg.vectors.adjoining import into_frame, neighbour_outlines
+from satseg.vectors.adjoining import into_frame, neighbour_outlines, outer_border
 from satseg.vectors.class_maps import ClassMap, strips
 from satseg.vectors.cleanup import Cleanup, apply_rules, simplify_each, simplify_together
 from satseg.vectors.cracks import Strip
@@ -41,9 +41,8 @@ class PolygonOptions(Schema):
 
 def pixel_polygons(found: ClassMap, options: PolygonOptions) -> dict[str, Geometries]:
     """One scene's polygons by class, in (column, row)."""
-    batches = _collect(
-        list(SceneMosaic([found], options).shapes()), options.classes or found.classes
-    )
+    classes = options.classes or found.object_classes
+    batches = _collect(list(SceneMosaic([found], options).shapes()), classes)
     return {name: shapes.polygons for name, shapes in batches.items()}
 
 
@@ -53,21 +52,24 @@ class SceneMosaic:
     def __init__(self, maps: Sequence[ClassMap], options: PolygonOptions) -> None:
         first = maps[0]
         self.frame, self._maps, self._options = first.grid, maps, options
-        self._wanted = tuple(dict.fromkeys(options.classes or first.classes))
-        require_known("class", [*self._wanted, *options.thresholds], first.classes)
+        self._wanted = tuple(dict.fromkeys(options.classes or first.object_classes))
+        require_known("class", self._wanted, first.object_classes)
+        require_known("class", options.thresholds, first.classes)
         if options.thresholds and first.kind != "probabilities":
             raise InputError(
                 f"scene {first.scene} holds masks, so a threshold cannot change it. Predict "
                 "without --masks."
             )
-        rules = {name: first.decoding.rule(name) for name in first.classes}
+        rules = {name: first.decoding.rule(name) for name in first.object_classes}
         self._exclusive = first.decoding.exclusive
         # A class that was not asked for may still change one that was.
         others_matter = any(
             Cleanup.of(*rule, self.frame).needs_neighbours for rule in rules.items()
         )
+        on_border = any(rule.touches_border is not None for rule in rules.values())
+        border = outer_border([found.grid for found in maps]) if on_border else None
         self._cleanups = {
-            name: Cleanup.of(name, rule, self.frame).overridden(
+            name: Cleanup.of(name, rule, self.frame, border).overridden(
                 min_area=options.min_area, fill_holes=options.fill_holes
             )
             for name, rule in rules.items()
@@ -118,7 +120,8 @@ class SceneMosaic:
         # Thinned rings may cross until `simplify_each` mends them: too late for joining scenes.
         early = len(self._maps) == 1 and not self._exclusive
         thin_holes_px = self._tolerance_px * early
-        tracers = {name: Tracer(found.grid.shape, thin_holes_px) for name in self._cleanups}
+        traced = [name for name in self._cleanups if name in found.classes]
+        tracers = {name: Tracer(found.grid.shape, thin_holes_px) for name in traced}
         to_frame = into_frame(found.grid, self.frame)
         for window in strips(found.grid, self._options.strip_rows):
             strip_of = _StripReader(found, decoding, window)
@@ -129,7 +132,8 @@ class SceneMosaic:
                 scenes = np.full(len(polygons), found.scene, object)
                 return Shapes(apply_affine(polygons, to_frame), scores, scenes)
 
-            yield dict(zip(tracers, map_all(trace, tracers), strict=True))
+            batch = dict(zip(tracers, map_all(trace, tracers), strict=True))
+            yield {name: batch.get(name, batch[traced[0]][:0]) for name in self._cleanups}
 
 
 class _StripReader:

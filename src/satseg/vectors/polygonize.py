@@ -71,7 +71,7 @@ class _Job:
 
     @property
     def contents(self) -> Contents:
-        classes = self.options.classes or self.maps[0].classes
+        classes = self.options.classes or self.maps[0].object_classes
         shapes = {m.scene: m.grid.shape for m in self.maps if not m.grid.is_placed}
         return Contents(
             scenes=roles_of(self.maps), classes=tuple(dict.fromkeys(classes)), shapes=shapes

@@ -9,7 +9,8 @@ from satseg.datasets.opening import open_dataset
 from satseg.datasets.synthetic import NOTICE_FILE, generate_dstl
 from satseg.dstl.submission import write_submission
 from satseg.evaluation.pictures import save_comparison
-from satseg.evaluation.score import Score, score
+from satseg.evaluation.score import score
+from satseg.evaluation.summary import Score
 from satseg.imagery.sensors import RGB
 from satseg.workflows.predict import predict
 from satseg.workflows.train import train

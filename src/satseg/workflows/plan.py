@@ -1,99 +1,192 @@
-"""Fitting a config to a data set: which channels, classes and rules it comes to."""
+"""Fitting a config to a data set: which channels, classes, networks and rules it comes to."""
 
 import fnmatch
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from satseg.core.config import Config
-from satseg.core.errors import InputError, MissingError, require_known
-from satseg.core.rules import BandRule, Rule
-from satseg.datasets.dataset import Dataset
+from satseg.core.config import Config, load_config
+from satseg.core.errors import InputError, MissingError, listing, require_known
+from satseg.core.rules import BandRule, Decoding, Rule
+from satseg.core.schema import split_names
+from satseg.core.types import PathLike
+from satseg.datasets.dataset import Dataset, Selection
 from satseg.datasets.dstl import CLASSES as DSTL_CLASSES
-from satseg.datasets.splits import Regions, Split
+from satseg.datasets.opening import Data, open_dataset
+from satseg.datasets.splits import Split
 from satseg.imagery.scene import Scene
 from satseg.model.value_range import require_one_depth
-from satseg.nets.unet import DEPTH
+from satseg.training.setup import typical_pixel_size_m
+from satseg.training.transfer import inherited_settings
 from satseg.vectors.cleanup import Cleanup
-from satseg.vectors.geometry import total_area
+from satseg.workflows.choices import choose
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_INDICES = ("ndvi", "ndwi")
 _DEFAULT_STEPS = 2000
-_FEW_LABELLED_PX = 100_000
 
 
-def resolve(config: Config, data: Dataset, split: Split) -> Config:
-    """The same config with nothing left open, as a RUN on this split saves it."""
-    scenes, available = [data[i] for i in split.train | split.validation], data.classes
-    if config.inputs is None and scenes[0].absent and not data.files_are_optional:
+@dataclass(frozen=True)
+class Plan:
+    """A config with nothing left open, and a line of reason for each choice."""
+
+    config: Config
+    reasons: Sequence[str]
+
+    def to_toml(self) -> str:
+        printable = ("".join(filter(str.isprintable, reason)) for reason in self.reasons)
+        return "".join(f"# {reason}\n" for reason in printable) + self.config.to_toml()
+
+
+def plan(
+    data: Data,
+    *,
+    config: PathLike | Config | None = None,
+    validation: Selection = None,
+    scenes: Selection = None,
+    **settings: Any,
+) -> Plan:
+    """What `train` would do with these arguments. Its `config` can be edited and passed on."""
+    dataset = open_dataset(data)
+    chosen = chosen_config(dataset, config, settings)
+    return make_plan(chosen, dataset, dataset.split(validation, scenes))
+
+
+def chosen_config(
+    data: Dataset, config: PathLike | Config | None, settings: Mapping[str, Any]
+) -> Config:
+    given = {key: value for key, value in settings.items() if value is not None}
+    return load_config(config or data.default_config, given)
+
+
+def make_plan(config: Config, data: Dataset, split: Split) -> Plan:
+    """Members are planned one by one, so that a specialist suits its own classes."""
+    scenes = [data[i] for i in split.train | split.validation]
+    steps = config.steps or (None if config.minutes else _DEFAULT_STEPS)
+    config = config.model_copy(update={"steps": steps, "learn_as": _learn_as(config, data)})
+    if ignored := sorted(config.overruled_keys & config.model_fields_set):
+        log.warning("of no effect, as every member has its own: %s", listing(ignored))
+    for member in config.members:
+        _require_classes("class of a member", split_names(member.get("classes", ())), data.classes)
+    kinds = config.member_configs()
+    plans = [_plan_network(kind, data, split, config.folds * len(kinds)) for kind in kinds]
+    whole = _joined(plans) if config.members else plans[0]
+    classes = whole.config.classes or ()
+    changes = {
+        "rules": _rules(config, classes, data, scenes[0]),
+        "band_rules": _band_rules(config, classes, data, scenes[0]),
+        "tune": config.tune and _can_be_tuned(config, data),
+    }
+    return Plan(whole.config.model_copy(update=changes), whole.reasons)
+
+
+def _plan_network(config: Config, data: Dataset, split: Split, networks: int) -> Plan:
+    scenes, reasons = [data[i] for i in split.train | split.validation], []
+    if config.start_from:
+        config = config.model_copy(update=inherited_settings(config, typical_pixel_size_m(scenes)))
+        reasons.append(f"the network and its inputs are those of {config.start_from}")
+    elif config.inputs is None:
+        reasons.append("inputs: every band, with NDVI and NDWI where the bands allow")
+    paths = config.model_dump(include={"start_from", "pseudo_labels"}, exclude_none=True)
+    changes = {
+        "inputs": _inputs(config, data, scenes),
+        "extra_inputs": (),
+        "classes": _classes(config, data),
+        **{key: str(Path(path).resolve()) for key, path in paths.items()},
+    }
+    config, chosen = choose(config.model_copy(update=changes), data, split.train, networks)
+    return Plan(config, reasons + chosen)
+
+
+def _joined(plans: Sequence[Plan]) -> Plan:
+    """One config, in which each member lists what it does not share with all the others."""
+    members = [plan.config.model_dump(mode="json") for plan in plans]
+    own_keys = {key for key, value in members[0].items() if any(m[key] != value for m in members)}
+    shared = {key: value for key, value in members[0].items() if key not in own_keys}
+    shared["classes"] = tuple(dict.fromkeys(name for m in members for name in m["classes"]))
+    shared["members"] = [
+        {key: value for key, value in member.items() if key in own_keys and value is not None}
+        for member in members
+    ]
+    reasons = [f"member {n}: {line}" for n, plan in enumerate(plans, 1) for line in plan.reasons]
+    return Plan(Config.parse(shared, "the plan"), reasons)
+
+
+def _inputs(config: Config, data: Dataset, scenes: Sequence[Scene]) -> tuple[str, ...]:
+    """By default every band, with NDVI and NDWI where they can be made. `swir_*` is a pattern."""
+    first = scenes[0]
+    if config.inputs is None and first.absent and not data.files_are_optional:
         raise MissingError(
-            f"no scene has a file like {scenes[0].absent[0]}. Correct its path in dataset.toml, or "
+            f"no scene has a file like {first.absent[0]}. Correct its path in dataset.toml, or "
             "choose the channels with --set inputs=..."
         )
-    classes = tuple(dict.fromkeys(config.classes or available))
-    require_known("class", classes, available)
-    inputs = _inputs(config, scenes[0])
+    chosen = config.inputs or (*first.bands, *filter(first.has, _DEFAULT_INDICES))
+    patterns = (*chosen, *config.extra_inputs)
+    inputs = tuple(
+        dict.fromkeys(n for p in patterns for n in fnmatch.filter(first.bands, p) or [p])
+    )
     for scene in scenes:
         scene.layers(inputs)
     require_one_depth(scenes, inputs)
-    if data.labels.exclusive and any(
-        len(rule.classes) > 1 for rule in config.band_rules if set(rule.classes) <= set(classes)
-    ):
-        raise InputError("with exclusive labels a band rule can give one class only. List one.")
-    # The named configs carry rules for DSTL's classes, and also serve data that have other ones.
-    named = [*config.rules, *(name for rule in config.rules.values() for name in rule.clears)]
-    named += [name for rule in config.band_rules for name in rule.classes]
-    require_known("class in the rules", [n for n in named if n not in DSTL_CLASSES], available)
-    changes = {
-        "inputs": inputs,
-        "extra_inputs": (),
-        "classes": classes,
-        "depth": config.depth or _depth(data, split.train),
-        "steps": config.steps or (None if config.minutes else _DEFAULT_STEPS),
-        "rules": _rules(config, classes, scenes[0]),
-        "band_rules": _band_rules(config, classes, scenes[0]),
-    }
-    return config.model_copy(update=changes)
+    return inputs
 
 
-def _inputs(config: Config, scene: Scene) -> tuple[str, ...]:
-    """By default every band, with NDVI and NDWI where they can be made. `swir_*` is a pattern."""
-    chosen = config.inputs or (*scene.bands, *filter(scene.has, _DEFAULT_INDICES))
-    patterns = (*chosen, *config.extra_inputs)
-    return tuple(dict.fromkeys(n for p in patterns for n in fnmatch.filter(scene.bands, p) or [p]))
+def _classes(config: Config, data: Dataset) -> tuple[str, ...]:
+    require_known("class", config.classes or (), data.classes)
+    return tuple(dict.fromkeys(config.learn_as.get(n, n) for n in config.classes or data.classes))
 
 
-def _depth(data: Dataset, regions: Regions) -> int:
-    """A deep network learns a few small samples by their surroundings, and finds no others."""
-    if not (data.description.labels and data.description.labels.sparse):
-        return DEPTH
-    labelled_px = 0.0
-    for scene_id, region in regions.items():
-        known = data.labels.truth(scene_id).within(region).known
-        assert known is not None
-        labelled_px += total_area(known) / abs(data[scene_id].grid.transform.determinant)
-    if labelled_px >= _FEW_LABELLED_PX:
-        return DEPTH
-    log.info("depth 1, a view of 5 × 5 px: the sparse labels cover only %d px", labelled_px)
-    return 1
+def _require_classes(kind: str, names: Sequence[str], available: Sequence[str]) -> None:
+    """The named configs speak of DSTL's classes, and also serve data that have other ones."""
+    require_known(kind, [name for name in names if name not in DSTL_CLASSES], available)
 
 
-def _rules(config: Config, classes: Sequence[str], scene: Scene) -> dict[str, Rule]:
-    rules = {
-        name: rule.model_copy(update={"clears": tuple(n for n in rule.clears if n in classes)})
-        for name, rule in config.rules.items()
-        if name in classes
-    }
-    for name, rule in rules.items():
+def _learn_as(config: Config, data: Dataset) -> dict[str, str]:
+    pairs = config.learn_as.items()
+    _require_classes("class in learn_as", [name for pair in pairs for name in pair], data.classes)
+    return dict(pair for pair in pairs if set(pair) <= set(data.classes))
+
+
+def _can_be_tuned(config: Config, data: Dataset) -> bool:
+    if data.labels.exclusive and len(config.members) < 2 and config.snapshots == 1:
+        log.info("nothing to tune: exclusive classes have no thresholds, and there is one network")
+        return False
+    return True
+
+
+def _rules(config: Config, classes: Sequence[str], data: Dataset, scene: Scene) -> dict[str, Rule]:
+    decoding = Decoding(rules=config.rules)
+    named = [n for name, rule in config.rules.items() for n in (name, *rule.clears, *rule.near)]
+    _require_classes("class in the rules", named, decoding.object_classes(data.classes))
+    present = decoding.object_classes(classes)
+    rules = {}
+    for name, rule in ((name, rule) for name, rule in config.rules.items() if name in present):
+        if lacking := [other for other in rule.near if other not in present]:
+            raise InputError(
+                f"rules.{name} keeps objects near {listing(lacking)}, which this run does not "
+                "learn. Add that to `classes`, or take it out of `near`."
+            )
+        if rule.otherwise and name not in classes:
+            raise InputError(f"rules.{name} cannot have `otherwise`: {name} is itself split off.")
         Cleanup.of(name, rule, scene.grid)  # a wrong unit should fail now, not after training
+        rules[name] = rule.model_copy(
+            update={"clears": tuple(n for n in rule.clears if n in present)}
+        )
     return rules
 
 
-def _band_rules(config: Config, classes: Sequence[str], scene: Scene) -> tuple[BandRule, ...]:
+def _band_rules(
+    config: Config, classes: Sequence[str], data: Dataset, scene: Scene
+) -> tuple[BandRule, ...]:
     rules = []
     for rule in config.band_rules:
+        _require_classes("class in the rules", rule.classes, data.classes)
         own = tuple(name for name in rule.classes if name in classes)
+        if data.labels.exclusive and len(own) > 1:
+            raise InputError("with exclusive labels a band rule can give one class only. List one.")
         if own and all(map(scene.has, rule.bands)):
             rules.append(rule.model_copy(update={"classes": own}))
         elif own:

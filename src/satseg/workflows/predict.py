@@ -51,7 +51,7 @@ def predict(
     for scene in chosen:
         combined.require_inputs(scene)
     _announce_inherited(chosen)
-    predictor = Predictor(combined, PredictOptions.parse(options, "predict"))
+    predictor = combined.predictor(PredictOptions.parse(options, "predict"))
     total_px = sum(scene.grid.window.size for scene in chosen)
     with progress_bar(total=total_px, desc="predicting", unit="px", unit_scale=True) as bar:
         for scene, path in zip(chosen, paths, strict=True):

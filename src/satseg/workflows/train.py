@@ -2,38 +2,35 @@
 
 import json
 import logging
-import math
+import tempfile
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from satseg.core.atomic import require_writable, write_text
-from satseg.core.config import Config, load_config
+from satseg.core.config import Config
 from satseg.core.errors import InputError, listing
 from satseg.core.geotiff import bounded_cache
-from satseg.core.rules import Decoding, Role
+from satseg.core.rules import Role
 from satseg.core.types import PathLike
 from satseg.datasets.dataset import Dataset, Selection
 from satseg.datasets.opening import Data, open_dataset
 from satseg.datasets.splits import Split
-from satseg.model.member import Member, PredictOptions
+from satseg.evaluation.summary import Score
 from satseg.model.model import Model
-from satseg.model.spec import ModelSpec, fingerprint
+from satseg.model.spec import fingerprint
 from satseg.model.storage import MODEL_FILE
-from satseg.nets.hardware import choose_hardware
-from satseg.training.batches import Batches
-from satseg.training.fit import Trainer, fit
-from satseg.training.setup import set_up
-from satseg.workflows.plan import resolve
-from satseg.workflows.validation import plan_validation
+from satseg.training.transfer import learnt_scenes
+from satseg.workflows.networks import Networks
+from satseg.workflows.plan import Plan, chosen_config, make_plan
+from satseg.workflows.tuning import Tuning, cross_validate, record, tune
 
 log = logging.getLogger(__name__)
 
 CONFIG_FILE, METRICS_FILE = "config.toml", "metrics.json"
-_CLOSING_SECONDS, _CLOSING_SHARE = 2.5, 0.01  # kept back from a budget, for saving and exiting
 _GDAL_CACHE_MB = 256
 
 
@@ -56,58 +53,48 @@ def train(
     """
     started = time.monotonic() if started is None else started
     dataset = open_dataset(data)
-    given = {key: value for key, value in settings.items() if value is not None}
-    chosen = load_config(config or dataset.default_config, given)
+    chosen = chosen_config(dataset, config, settings)
     run = None if out is None else Path(out)
     if run:
         _check_folder(run, overwrite)
     split = dataset.split(validation, scenes)
-    chosen = resolve(chosen, dataset, split)
     with torch.random.fork_rng(devices=[]), bounded_cache(_GDAL_CACHE_MB):
-        torch.manual_seed(chosen.seed)
-        return _train(dataset, split, chosen, run, started)
+        return _train(dataset, split, make_plan(chosen, dataset, split), run, started)
 
 
-def _train(data: Dataset, split: Split, config: Config, run: Path | None, started: float) -> Model:
-    setup = set_up(data, split.train, config)
-    member = setup.member
-    hardware = choose_hardware(member.network, config.device, config.precision)
-    _announce(member, data, split, hardware)
-    batches = Batches(setup.grounds, setup.sampler, member.spec, config, hardware)
-    budget_s = config.minutes and config.minutes * 60
-    options = PredictOptions(device=config.device, range_check=False)
-    validation = plan_validation(member, data, split.validation, options, budget_s)
-    deadline = math.inf
-    if budget_s:
-        deadline = started + budget_s * (1 - _CLOSING_SHARE) - validation.seconds - _CLOSING_SECONDS
-        if deadline < time.monotonic():
-            log.warning("preparing took all of the time, so the model gets one step: allow more")
-    trainer = Trainer(member.network, config, hardware, exclusive=member.spec.exclusive)
-    history = fit(trainer, batches, steps=config.steps, deadline=deadline)
-    member.network.cpu().eval().zero_grad()
+def _train(data: Dataset, split: Split, plan: Plan, run: Path | None, started: float) -> Model:
+    config = plan.config
+    _announce(plan, data, split)
+    networks = Networks(data, split, config, started)
+    networks.fit_all()
+    # A scene cut into blocks counts as trained on, but its held-out regions are not.
+    inherited: dict[str, Role] = dict.fromkeys(sorted(learnt_scenes(config)), "train")
+    roles = _roles(data, split, networks.pseudo_labelled) | inherited
 
-    model = Model(_model_spec(member, data, split, config), [member])
-    if run:  # before validation, whose failure should not cost the model
-        (run / METRICS_FILE).unlink(missing_ok=True)
-        model.save(run / MODEL_FILE)
-        write_text(run / CONFIG_FILE, config.to_toml())
-    # A scene cut into blocks counts as trained on, but these regions of it are not.
-    scored = validation.run(
-        replace(model, spec=model.spec.model_copy(update={"roles": {}})), data, run
-    )
-    shares = zip(member.spec.classes, setup.sampler.class_shares.tolist(), strict=True)
-    metrics = {
-        "validation": scored and scored.to_dict() | {"tta": validation.options.tta or config.tta},
-        "training": {
-            "scenes": list(split.train),
-            "hardware": str(hardware),
-            "class_shares": dict(shares),
-        }
-        | asdict(history),
-    }
+    def stored(tuning: Tuning) -> Model:
+        members = [member for fold in networks.folds for member in fold.members]
+        model = _with_roles(tuning.model(members, config, networks.folds[0].layout), roles)
+        if run:
+            (run / METRICS_FILE).unlink(missing_ok=True)
+            model.save(run / MODEL_FILE)
+            write_text(run / CONFIG_FILE, plan.to_toml())
+        return model
+
+    model = stored(Tuning(config.rules))  # now, so that a failure below does not cost the networks
+    with tempfile.TemporaryDirectory(prefix=".satseg-", dir=run) as folder:
+        recordings = record(networks.folds, data, config, Path(folder))
+        if config.tune:
+            model = stored(tune(recordings, data, config))
+            _announce_tuning(model, config)
+        out_of_fold = cross_validate(recordings, data, config)
+    predictor = _with_roles(model, inherited).predictor(networks.validation.options)
+    scored = networks.validation.score(predictor, data, run)
     if run:
+        metrics = _metrics(plan, networks, scored, out_of_fold)
         write_text(run / METRICS_FILE, json.dumps(metrics, indent=1) + "\n")
-    return replace(model, score=scored)
+    if out_of_fold:
+        log.info("out of fold, one fold's networks at a time: %s", out_of_fold)
+    return replace(model, score=scored or out_of_fold)
 
 
 def _check_folder(run: Path, overwrite: bool) -> None:
@@ -120,25 +107,47 @@ def _check_folder(run: Path, overwrite: bool) -> None:
     require_writable(run)
 
 
-def _announce(member: Member, data: Dataset, split: Split, hardware: object) -> None:
-    parameters = sum(weight.numel() for weight in member.network.parameters())
+def _announce(plan: Plan, data: Dataset, split: Split) -> None:
     in_blocks = any(region is not None for region in split.validation.values())
-    log.info("inputs: %s", listing(member.spec.inputs, 32))
-    log.info("classes: %s", listing(member.spec.classes))
+    log.info("inputs: %s", listing(plan.config.inputs or (), 32))
+    log.info("classes: %s", listing(plan.config.classes or ()))
     if unlabelled := sorted(set(data) - set(data.labelled_ids)):
-        log.info("unlabelled, so not used: %s", listing(unlabelled, 8))
+        fate = "pseudo-labelled where predicted" if plan.config.pseudo_labels else "not used"
+        log.info("unlabelled, so %s: %s", fate, listing(unlabelled, 8))
     log.info("training scenes: %s", listing(split.train, 4))
     log.info("held out: %s%s", "blocks of " * in_blocks, listing(split.validation, 8))
-    log.info("training %s weights on %s", f"{parameters:,}", hardware)
+    for reason in plan.reasons:
+        log.info("plan: %s", reason)
 
 
-def _model_spec(member: Member, data: Dataset, split: Split, config: Config) -> ModelSpec:
+def _announce_tuning(model: Model, config: Config) -> None:
+    for name, rule in model.spec.decoding.rules.items():
+        if rule != config.rules.get(name):
+            area = f", at least {rule.min_area_px:g} px" if rule.min_area_px else ""
+            log.info("fitted for %s: threshold %s%s", name, rule.threshold or "as it was", area)
+
+
+def _with_roles(model: Model, roles: dict[str, Role]) -> Model:
+    return replace(model, spec=model.spec.model_copy(update={"roles": roles}))
+
+
+def _roles(data: Dataset, split: Split, pseudo_labelled: set[str]) -> dict[str, Role]:
     roles: dict[str, Role] = dict.fromkeys(split.validation, "validation")
-    roles |= dict.fromkeys(split.train, "train")
-    return ModelSpec(
-        members=(member.spec,),
-        decoding=Decoding(exclusive=member.spec.exclusive, rules=config.rules),
-        band_rules=config.band_rules,
-        layout=data.layout(data[next(iter(split.train))]),
-        roles={fingerprint(data[scene_id]): role for scene_id, role in roles.items()},
-    )
+    roles |= dict.fromkeys([*split.train, *sorted(pseudo_labelled)], "train")
+    return {fingerprint(data[scene_id]): role for scene_id, role in roles.items()}
+
+
+def _metrics(
+    plan: Plan, networks: Networks, scored: Score | None, out_of_fold: Score | None
+) -> dict[str, Any]:
+    tta = networks.validation.options.tta or plan.config.tta
+    return {
+        "plan": plan.reasons,
+        "validation": scored and scored.to_dict() | {"tta": tta},
+        "cross_validation": out_of_fold and out_of_fold.to_dict(),
+        "training": {
+            "scenes": list(networks.split.train),
+            "steps": sum(record["steps"] for record in networks.records),
+            "networks": networks.records,
+        },
+    }

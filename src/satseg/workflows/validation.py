@@ -1,9 +1,10 @@
 """Scoring a new model on whole held-out scenes, within the time that a run can spare."""
 
 import logging
+import math
 import tempfile
-import time
-from dataclasses import dataclass
+import timeit
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import shapely
@@ -11,18 +12,18 @@ import torch
 
 from satseg.core.errors import listing
 from satseg.core.grid import apply_affine
-from satseg.core.types import Geometries
+from satseg.core.types import Geometries, PathLike
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions
-from satseg.evaluation.score import Score, score
+from satseg.evaluation.score import score
+from satseg.evaluation.summary import Score
 from satseg.model.member import Member, PredictOptions
-from satseg.model.model import Model, Predictor
+from satseg.model.model import Predictor
 from satseg.nets.d4 import D4
 
 log = logging.getLogger(__name__)
 
-_MOST_OF_BUDGET = 0.3
-_PROBE_SIDE_PX = 256
+_PROBE_SIDE_PX, _SLOWER_THAN_PROBE = 256, 1.15
 # Reading, writing, tracing and scoring, measured on two cores and rounded well up.
 _SECONDS_A_SCENE, _SECONDS_A_VALUE = 0.2, 3e-8
 
@@ -33,55 +34,62 @@ class Validation:
 
     regions: Regions
     options: PredictOptions
+    remedy: str = "For the full score, run satseg predict --scenes validation and satseg score"
     seconds: float = 0
 
-    def run(self, model: Model, data: Dataset, scratch: Path | None) -> Score | None:
+    def predict(self, predictor: Predictor, data: Dataset, folder: PathLike) -> None:
+        for scene_id, region in self.regions.items():
+            wanted = _region_to_predict(data, scene_id, region)
+            predictor.to_file(data[scene_id], Path(folder, f"{scene_id}.tif"), region=wanted)
+
+    def score(self, predictor: Predictor, data: Dataset, scratch: Path | None) -> Score | None:
         """The figures of `satseg predict` and `satseg score`, by the same code."""
+        classes = [name for name in predictor.model.object_classes if name in data.classes]
         if not self.regions:
             return None
-        predictor = Predictor(model, self.options)
         with tempfile.TemporaryDirectory(prefix=".satseg-", dir=scratch) as folder:
-            for scene_id in self.regions:
-                region = _region_to_predict(data, scene_id, self.regions[scene_id])
-                predictor.to_file(data[scene_id], Path(folder, f"{scene_id}.tif"), region=region)
-            return score(folder, data, regions=self.regions, classes=model.classes)
+            self.predict(predictor, data, folder)
+            return score(folder, data, regions=self.regions, classes=classes)
+
+    def planned(
+        self, member: Member, data: Dataset, allowed_s: float, *, copies: int, passes: int
+    ) -> "Validation":
+        """With the time for `copies` of this member and `passes` of writing and scoring.
+
+        It gives up the eight views, and then scenes, until that fits in `allowed_s`.
+        """
+        if allowed_s == math.inf or not self.regions:
+            return self
+        one_view = self.options.model_copy(update={"tta": "none"})
+        network_s = copies * _seconds_a_pixel(member, one_view)
+
+        def seconds(scene_id: str, views: int) -> float:
+            seen_px = _pixels_seen(member, data, scene_id, self.regions[scene_id])
+            values = data[scene_id].grid.window.size * (len(member.spec.classes) + 2)
+            return views * seen_px * network_s + passes * (
+                _SECONDS_A_SCENE + _SECONDS_A_VALUE * values
+            )
+
+        views = len(D4) if (self.options.tta or member.spec.tta) == "d4" else 1
+        if (total := sum(seconds(scene_id, views) for scene_id in self.regions)) <= allowed_s:
+            return replace(self, seconds=total)
+        kept: Regions = {}
+        total = 0
+        for scene_id, region in self.regions.items():
+            if total + (own := seconds(scene_id, 1)) <= allowed_s:
+                kept[scene_id], total = region, total + own
+        log.warning(
+            "to keep within the time, held-out ground gets one view, and these scenes: %s. %s.",
+            *(listing(kept, 8), self.remedy),
+        )
+        return replace(self, regions=kept, options=one_view, seconds=total)
 
 
-def plan_validation(
-    member: Member, data: Dataset, regions: Regions, options: PredictOptions, budget_s: float | None
-) -> Validation:
-    """Under a time budget, give up the eight views and then scenes, until it fits."""
-    if budget_s is None or not regions:
-        return Validation(regions, options)
-    one_view = options.model_copy(update={"tta": "none"})
-    ready = member.ready(one_view)
+def _seconds_a_pixel(member: Member, options: PredictOptions) -> float:
+    network = member.ready(options).network
     tile = torch.zeros(1, len(member.spec.inputs), _PROBE_SIDE_PX, _PROBE_SIDE_PX)
-    times = []
-    for _ in range(3):
-        start = time.monotonic()
-        ready.network(tile).cpu()
-        times.append(time.monotonic() - start)
-
-    def seconds(scene_id: str, views: int) -> float:
-        seen_px = _pixels_seen(member, data, scene_id, regions[scene_id])
-        values = data[scene_id].grid.window.size * (len(member.spec.classes) + 2)
-        network = 1.15 * views * seen_px * min(times) / _PROBE_SIDE_PX**2
-        return network + _SECONDS_A_SCENE + _SECONDS_A_VALUE * values
-
-    allowed, views = _MOST_OF_BUDGET * budget_s, len(D4) if member.spec.tta == "d4" else 1
-    if (total := sum(seconds(scene_id, views) for scene_id in regions)) <= allowed:
-        return Validation(regions, options, total)
-    kept: Regions = {}
-    total = 0
-    for scene_id, region in regions.items():
-        if total + (own := seconds(scene_id, 1)) <= allowed:
-            kept[scene_id], total = region, total + own
-    log.warning(
-        "to keep within the time, validation uses one view and these scenes: %s. For the full "
-        "score, run satseg predict --scenes validation and satseg score.",
-        listing(kept, 8),
-    )
-    return Validation(kept, one_view, total)
+    times = timeit.repeat(lambda: network(tile).cpu(), repeat=3, number=1)
+    return _SLOWER_THAN_PROBE * min(times) / _PROBE_SIDE_PX**2
 
 
 def _region_to_predict(

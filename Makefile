@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-scale bench-gpu
+.PHONY: demo test lint bench bench-accuracy bench-scale bench-gpu
 
 demo: .venv/installed
 	$(BIN)/satseg demo --out demo
@@ -17,6 +17,9 @@ lint: .venv/installed
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks
+
+bench-accuracy: .venv/installed-bench
+	$(BIN)/python -m benchmarks.accuracy
 
 bench-scale: .venv/installed-bench
 	$(BIN)/python -m benchmarks.scale

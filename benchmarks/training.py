@@ -10,20 +10,26 @@ import torch
 import satseg
 from benchmarks.harness import Row, race, real_data, require, untouched_process
 from benchmarks.plain import PlainUNet, recipe_loss, training_loop
-from satseg.core.config import load_config
 from satseg.nets.hardware import choose_hardware
 from satseg.training.batches import Batches
 from satseg.training.fit import Trainer, fit
 from satseg.training.setup import set_up
-from satseg.workflows.plan import resolve
 
 BATCH_SIZE, STEPS = 16, 10
 PATCHES = 1024
 
 
-def prepared(batch_size):
+def prepared(batch_size, **settings):
     data = satseg.open_dataset(real_data("spacenet-roads"))
-    config = resolve(load_config("dstl", {"batch_size": batch_size}), data, data.split("none"))
+    config = satseg.plan(
+        data,
+        config="dstl",
+        validation="none",
+        batch_size=batch_size,
+        downscale=1,
+        square_pixels=False,
+        **settings,
+    ).config
     setup = set_up(data, data.split("none").train, config)
     hardware = choose_hardware(setup.member.network, "cpu")
     return (
@@ -31,7 +37,7 @@ def prepared(batch_size):
         config,
         setup,
         hardware,
-        Batches(setup.grounds, setup.sampler, setup.member.spec, config, hardware),
+        Batches(setup, config, hardware),
     )
 
 

@@ -1,0 +1,1 @@
+"""Accuracy on real data under one time budget: `make bench-accuracy`."""

@@ -26,7 +26,9 @@ def road_weights(data):
     """A briefly trained road model, its one output repeated for DSTL's ten classes."""
     run = CACHE / "roads"
     if not (run / "model.safetensors").exists():
-        satseg.train(data, run, config="dstl", steps=400, tta="none")
+        satseg.train(
+            data, run, config="dstl", steps=400, tta="none", plan=False, square_pixels=False
+        )
     member = satseg.load_model(run).members[0]
     weights = member.network.state_dict()
     weights |= {

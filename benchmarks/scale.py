@@ -65,7 +65,7 @@ def make_rasters():
 def large_rasters():
     in_own_process("make_rasters")
     run, labels = FOLDER / "run", ("--labels", FOLDER / "mask.tif", "--validation", "none")
-    small = "--steps=150", "--set=width=4", "--set=learning_rate=0.02"
+    small = "--steps=150", "--set=plan=false", "--set=width=4", "--set=learning_rate=0.02"
     measure(
         "train a U-Net of width 4",
         "train",

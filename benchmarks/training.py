@@ -17,6 +17,7 @@ from satseg.training.setup import set_up
 
 BATCH_SIZE, STEPS = 16, 10
 PATCHES = 1024
+ONLY_D4 = {"warp_share": 0, "radiometry": 0}  # all that the peers do, or more
 
 
 def prepared(batch_size, **settings):
@@ -42,7 +43,7 @@ def prepared(batch_size, **settings):
 
 
 def train_step():
-    data, config, setup, hardware, batches = prepared(BATCH_SIZE)
+    data, config, setup, hardware, batches = prepared(BATCH_SIZE, **ONLY_D4)
     network, spec, scene = setup.member.network, setup.member.spec, data[data.ids[0]]
     plain = PlainUNet(16, 1)
     plain.load_state_dict(network.state_dict())
@@ -106,7 +107,7 @@ def patches():
     from torchgeo.datasets import RasterDataset
     from torchgeo.samplers import RandomGeoSampler
 
-    (loading,), ((data, _, _, _, batches),) = race(lambda: prepared(32), repeats=1)
+    (loading,), ((data, _, _, _, batches),) = race(lambda: prepared(32, **ONLY_D4), repeats=1)
     pan, bands = (RasterDataset(data.root / folder) for folder in ("PAN", "MUL"))
     both = pan & bands
     sampler = RandomGeoSampler(
@@ -114,7 +115,7 @@ def patches():
     )
     steps = itertools.count()
 
-    def ours():
+    def ours(batches):
         for _ in range(10 * PATCHES // 32):
             batches(next(steps))
 
@@ -122,7 +123,8 @@ def patches():
         for place in sampler:
             both[place]
 
-    (mine, theirs), _ = race(ours, torchgeo)
+    relit = prepared(32)[-1]
+    (mine, warped, theirs), _ = race(partial(ours, batches), partial(ours, relit), torchgeo)
     scene = data["AOI_2_Vegas_img1539"]
     part = scene.read("pan,nir", np.s_[400:512, 600:712])
     left, bottom, right, top = part.grid.footprint.bounds
@@ -132,10 +134,15 @@ def patches():
         for a, b in zip(part.array, theirs_read, strict=True)
     )
     yield Row(
-        "cut aligned, labelled, augmented 112² patches",
+        "cut aligned, labelled, turned and flipped 112² patches",
         f"{10 * PATCHES / mine:,.0f} patches/s, after {loading:.1f} s of loading",
         "TorchGeo's random sampler, from the files, with no labels or augmentation",
         f"{PATCHES / theirs:,.0f} patches/s",
         f"{10 * theirs / mine:.1f}×",
         require(likeness > 0.95, f"bands correlate at {likeness:.3f}"),
+    )
+    yield Row(
+        "the same, also warped and relit",
+        f"{10 * PATCHES / warped:,.0f} patches/s",
+        ratio=f"{10 * theirs / warped:.1f}×",
     )

@@ -30,7 +30,7 @@ ABLATIONS = {
     "the imagery's own pixels": {ROADS: {"downscale": 1, "square_pixels": False, "width": 16}},
     "no pretrained encoder": {COARSE: {"pretrained": False}},
     "the plain loss for rare classes": {COARSE: {"jaccard_memory": 0, "tversky": 0.5}},
-    "AdamW for Muon": {ROADS: {"optimizer": "adamw"}},
+    "no snapshots": {ROADS: {"snapshots": 1}},
     "with `tune`, which is no default": {COARSE: {"tune": True}},
 }
 

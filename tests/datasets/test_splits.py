@@ -35,7 +35,7 @@ def test_one_scene_or_adjoining_ones_are_split_into_blocks_with_a_gap(easts, tmp
     split = data.split()
     train, validation = ground(data, split.train), ground(data, split.validation)
     whole = ground(data, dict.fromkeys(data)).area
-    assert train.distance(validation) >= 7
+    assert round(train.distance(validation), 6) >= 7
     assert 0.1 < validation.area / whole < 0.35
     assert train.area / whole > 0.45
 

@@ -37,6 +37,7 @@ def jaccard(raster, scale=1):
 
 def test_pitfall_24_the_file_alone_predicts_in_a_new_offline_process(town_data, town, tmp_path):
     settings = TINY | {"encoder": "tu-resnet18", "pretrained": False, "patch_px": 48}
+    settings["members"] = [{}, {"architecture": "lean-unet"}]
     model = satseg.train(town_data, tmp_path / "run", validation="none", **settings)
     shutil.move(tmp_path / "run/model.safetensors", tmp_path / "m.safetensors")
     code = (

@@ -26,10 +26,12 @@ def store_on(device):
 
 
 @needs_cuda
-def test_patches_cut_on_the_device_equal_those_of_the_cpu():
-    ours = store_on("cuda").cut(DRAWS)
+@pytest.mark.parametrize("angle", [0, 0.3])
+def test_patches_cut_on_the_device_equal_those_of_the_cpu(angle):
+    draws = [draw._replace(angle=angle) for draw in DRAWS]
+    ours, expected = (store_on(device).cut(draws) for device in ("cuda", "cpu"))
     assert ours.inputs.is_cuda
-    torch.testing.assert_close(ours, store_on("cpu").cut(DRAWS), check_device=False)
+    torch.testing.assert_close(ours, expected, check_device=False, atol=0.02 * angle, rtol=1e-6)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -48,7 +50,7 @@ def test_prediction_agrees_with_float32_on_the_cpu(device, precision):
         ("cpu", {}),
         *(
             pytest.param("cuda", s, marks=needs_cuda)
-            for s in [{}, {"precision": "float16"}, {"compile": True}]
+            for s in [{}, {"precision": "float16"}, {"compile": True, "jaccard_memory": 0.5}]
         ),
     ],
 )

@@ -1,4 +1,8 @@
 import math
+import os
+import socket
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -6,6 +10,7 @@ from torch.nn import functional
 
 import satseg
 import satseg.nets.build
+from satseg.core.errors import MissingError
 from satseg.nets.build import build_network, output_layer
 from satseg.nets.layers import FastElu, Merge
 from satseg.nets.losses import jaccard_loss
@@ -130,3 +135,34 @@ def test_pitfall_15_half_precision_and_an_absent_class():
     ones = torch.ones(1, 1, 512, 512, dtype=torch.float16)
     loss = jaccard_loss(torch.cat([30 * ones, -30 * ones], 1), torch.cat([ones, 0 * ones], 1), ones)
     assert loss == pytest.approx(0, abs=1e-5)
+
+
+def test_the_lean_unet_starts_from_timms_published_weights():
+    import timm
+
+    try:
+        network = build_network(
+            "lean-unet", None, 8, ["blue", "nir", "red", "green"], 2, pretrained=True
+        )
+    except MissingError as error:
+        pytest.skip(str(error))
+    published = timm.create_model("resnet18", pretrained=True, features_only=True).eval()
+    image = torch.randn(1, 4, 48, 80)
+    torch.testing.assert_close(network.eval().encoder(image)[-1], published(image[:, [2, 3, 0]])[3])
+    assert network(image).shape == (1, 2, 48, 80)
+
+
+def test_with_no_hub_and_no_cache_the_default_weights_fail_without_retries(tmp_path):
+    with socket.socket() as silent:  # bound and not listening, so it refuses
+        silent.bind(("127.0.0.1", 0))
+        offline = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}",
+            "HF_HUB_CACHE": str(tmp_path),
+            "NO_PROXY": "127.0.0.1",
+        }
+        code = "from satseg.nets.pretrained import *; imagenet_weights(DEFAULT_ENCODER, 4)"
+        result = subprocess.run(
+            [sys.executable, "-c", code], env=os.environ | offline, capture_output=True, text=True
+        )
+    assert "MissingError: cannot fetch ImageNet weights" in result.stderr
+    assert "Retry" not in result.stderr

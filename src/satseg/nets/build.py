@@ -1,21 +1,15 @@
 """Networks by name: our U-Nets, or any segmentation-models-pytorch architecture and encoder."""
 
-import functools
-import importlib
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from satseg.core.errors import InputError, MissingError, listing, require_known
+from satseg.core.errors import InputError, listing, require_known
 from satseg.nets.lean import LeanUNet
+from satseg.nets.pretrained import DEFAULT_ENCODER, imagenet_weights, smp, spread_rgb_filters
 from satseg.nets.unet import DEPTH, UNet
 
 LEAN = "lean-unet"
-DEFAULT_ENCODER = "tu-resnet18"
-_RGB = ("red", "green", "blue")
 _SMP_STAGES, _SMP_SIZE_MULTIPLE = 5, 32
 
 
@@ -39,7 +33,7 @@ def build_network(
         network: nn.Module = (
             _lean(encoder, len(inputs), outputs, width, depth)
             if is_lean
-            else _smp().create_model(architecture, encoder, None, len(inputs), outputs)
+            else smp().create_model(architecture, encoder, None, len(inputs), outputs)
         )
     except (RuntimeError, ValueError) as error:
         raise InputError(
@@ -48,7 +42,7 @@ def build_network(
     if pretrained:
         body = network.get_submodule("encoder")
         published = imagenet_weights(encoder, depth - 1 if is_lean else _SMP_STAGES)
-        weights = _spread_rgb_filters(published, body.state_dict(), inputs)
+        weights = spread_rgb_filters(published, body.state_dict(), inputs)
         load_weights(body, weights, f"the pretrained {encoder}")
     return network
 
@@ -87,30 +81,11 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], origin: str)
     network.load_state_dict(dict(weights))
 
 
-@functools.lru_cache(maxsize=1)
-def imagenet_weights(encoder: str, stages: int) -> dict[str, Tensor]:
-    """From the Hugging Face cache, or else from the hub."""
-    weights = True if encoder.startswith("tu-") else "imagenet"
-    try:
-        with torch.random.fork_rng(devices=[]):  # or a run would depend on what is cached here
-            return dict(_smp().encoders.get_encoder(encoder, 3, stages, weights).state_dict())
-    except Exception as error:  # each hub client has its own family of errors
-        raise MissingError(
-            f"cannot fetch ImageNet weights for {encoder}: {str(error).splitlines()[0]}. Go "
-            "online, or start from scratch with --set pretrained=false."
-        ) from error
-
-
-def _smp() -> Any:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # its client reads this on import
-    return importlib.import_module("segmentation_models_pytorch")
-
-
 def _require_names(architecture: str, encoder: str) -> None:
-    known = [*_smp().MODEL_ARCHITECTURES_MAPPING, LEAN]
+    known = [*smp().MODEL_ARCHITECTURES_MAPPING, LEAN]
     require_known("architecture", [architecture.lower()], known)
     if not encoder.startswith("tu-"):
-        require_known("encoder", [encoder], _smp().encoders.get_encoder_names())
+        require_known("encoder", [encoder], smp().encoders.get_encoder_names())
     if ":" in encoder:  # timm would take the rest for a hub repository or a folder
         raise InputError(f"encoder {encoder!r} is a location. Give a name, such as tu-resnet18.")
 
@@ -118,7 +93,7 @@ def _require_names(architecture: str, encoder: str) -> None:
 def _lean(name: str, inputs: int, outputs: int, width: int, depth: int) -> nn.Module:
     if depth < 2:
         raise ValueError("its depth must be 2 or more")
-    encoder = _smp().encoders.get_encoder(name, inputs, depth - 1)
+    encoder = smp().encoders.get_encoder(name, inputs, depth - 1)
     if 0 in encoder.out_channels:
         raise ValueError("it gives no maps at half of the input's size")
     return LeanUNet(encoder, encoder.out_channels, outputs, width)
@@ -126,27 +101,3 @@ def _lean(name: str, inputs: int, outputs: int, width: int, depth: int) -> nn.Mo
 
 def _first_convolution(module: nn.Module) -> nn.Conv2d:
     return next(layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
-
-
-def _spread_rgb_filters(
-    weights: Mapping[str, Tensor], expected: Mapping[str, Tensor], inputs: Sequence[str]
-) -> dict[str, Tensor]:
-    """Fit an RGB encoder's first filters to `inputs`, each colour meeting the band of its name."""
-    fitted = dict(weights)
-    for key, filters in weights.items():
-        takes_image = key in expected and filters.ndim == 4 and filters.shape[1] == len(_RGB)
-        if takes_image and expected[key].shape[1] == len(inputs):
-            fitted[key] = _filters_for(inputs, filters)
-            break
-    return fitted
-
-
-def _filters_for(inputs: Sequence[str], rgb_filters: Tensor) -> Tensor:
-    """Other bands share the filters of the colours that are absent, and else start at zero."""
-    by_colour = dict(zip(_RGB, rgb_filters.unbind(1), strict=True))
-    spare = sum(
-        (filters for colour, filters in by_colour.items() if colour not in inputs),
-        start=torch.zeros_like(by_colour["red"]),
-    )
-    others = max(sum(name not in _RGB for name in inputs), 1)
-    return torch.stack([by_colour.get(name, spare / others) for name in inputs], dim=1)

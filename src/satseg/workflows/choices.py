@@ -11,8 +11,9 @@ from satseg.core.errors import MissingError
 from satseg.datasets.census import Census, take_census
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions
-from satseg.nets.build import DEFAULT_ENCODER, LEAN, imagenet_weights
+from satseg.nets.build import LEAN
 from satseg.nets.hardware import choose_device
+from satseg.nets.pretrained import DEFAULT_ENCODER, imagenet_weights
 from satseg.nets.unet import DEPTH
 from satseg.training.speed import training_speed
 from satseg.vectors.labels import MergedLabels

@@ -26,7 +26,8 @@ from satseg.model.storage import MODEL_FILE
 from satseg.training.transfer import learnt_scenes
 from satseg.workflows.networks import Networks
 from satseg.workflows.plan import Plan, chosen_config, make_plan
-from satseg.workflows.tuning import Tuning, cross_validate, record, tune
+from satseg.workflows.recording import Tuning, record
+from satseg.workflows.tuning import cross_validate, tune
 
 log = logging.getLogger(__name__)
 

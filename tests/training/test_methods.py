@@ -161,3 +161,22 @@ def test_unfit_pseudo_labels_are_refused(scene, values, name, message, partly_la
     pred = save_prediction(partly_labelled, scene, values, tmp_path / "pred", name)
     with pytest.raises(satseg.SatsegError, match=message):
         satseg.train(partly_labelled, validation="b", pseudo_labels=pred, **TINY)
+
+
+@pytest.mark.parametrize(("fresh", "expected"), [(False, [7, 10]), (True, [7, 4])])
+def test_fresh_snapshots_start_again_from_the_first_weights(fresh, expected):
+    network = torch.nn.BatchNorm2d(1)  # its weight starts at 1
+    keeper = Keeper(network, satseg.Config(snapshots=2, fresh_snapshots=fresh))
+    for step in range(9):
+        network.weight.data += 1
+        keeper.watch(step / 10)
+    assert [kept.weight.item() for kept in keeper.finish()] == expected
+
+
+def test_a_pause_over_a_whole_cycle_keeps_no_untrained_snapshot():
+    network = torch.nn.BatchNorm2d(1)
+    keeper = Keeper(network, satseg.Config(snapshots=3, fresh_snapshots=True))
+    for progress in (0.1, 0.7, 0.9):
+        network.weight.data += 1
+        keeper.watch(progress)
+    assert [kept.weight.item() for kept in keeper.finish()] == [3, 3, 2]

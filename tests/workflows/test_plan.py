@@ -136,3 +136,9 @@ def test_fine_tuning_keeps_the_pixel_size_on_the_ground(town, town_run, tmp_path
     image = write_tif(tmp_path / "a.tif", roofs(0)[0], transform=utm(0.5), names=BANDS)
     data = satseg.open_dataset(image, labels=town / "labels.gpkg")
     assert planned(data, start_from=town_run).config.downscale == 2
+
+
+def test_a_long_run_on_little_ground_becomes_several_that_are_each_long_enough(tmp_path):
+    data = scene_with(tmp_path, LINES)
+    short, long = (planned(data, steps=steps).config for steps in (500, 5000))
+    assert (short.snapshots, long.snapshots, long.fresh_snapshots) == (1, 4, True)

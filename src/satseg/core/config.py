@@ -77,6 +77,7 @@ class Config(Schema):
     average_share: Share = 0
 
     snapshots: Annotated[int, Field(ge=1, le=20)] = 1
+    fresh_snapshots: bool = False
     folds: Annotated[int, Field(ge=1, le=20)] = 1
     tune: bool = False
     members: tuple[dict[str, Any], ...] = ()

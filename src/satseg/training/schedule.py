@@ -29,12 +29,15 @@ class Keeper:
         self._kept: list[nn.Module] = []
         self._mean: list[Tensor] = []
         self._count = 0
+        self._start = copy.deepcopy(network.state_dict()) if config.fresh_snapshots else None
 
     def watch(self, progress: float) -> None:
         """Call after each step."""
         cycle, within = _cycle(self._config, progress)
-        while len(self._kept) < cycle:
-            self._keep(copy.deepcopy(self._network))
+        if len(self._kept) < cycle:
+            self._keep(copy.deepcopy(self._network), cycle)
+            if self._start:
+                self._network.load_state_dict(self._start)
         share = self._config.average_share
         if share and within >= 1 - share * (1 - self._count / _AVERAGED_STATES):
             self._count += 1
@@ -43,15 +46,15 @@ class Keeper:
                 mean.lerp_(state, 1 / self._count)
 
     def finish(self) -> list[nn.Module]:
-        """A run that was too short to reach some cycles repeats its last network."""
-        self._keep(self._network)
-        return self._kept + self._kept[-1:] * (self._config.snapshots - len(self._kept))
+        self._keep(self._network, self._config.snapshots)
+        return self._kept
 
     @torch.no_grad()
-    def _keep(self, network: nn.Module) -> None:
+    def _keep(self, network: nn.Module, cycles: int) -> None:
+        """It also stands for any of the first `cycles` that passed without a step."""
         for state, mean in zip(_states(network), self._mean, strict=False):
             state.copy_(mean)
-        self._kept.append(network)
+        self._kept += [network] * (cycles - len(self._kept))
         self._mean, self._count = [], 0
 
 

@@ -29,7 +29,7 @@ _LEAST_SCENE_PX, _MOST_DOWNSCALE = 256, 16
 # The least and the most working pixels across the narrowest class, and the passes wanted over all
 # ground. A line is known by its course, which takes many passes; an area by its texture.
 _FOR_LINES, _FOR_AREAS = (4, 7, 300), (8, 64, 3)
-_PASSES_A_SNAPSHOT, _MOST_SNAPSHOTS = 30, 4
+_PASSES_A_SNAPSHOT, _LEAST_SNAPSHOT_PX, _MOST_SNAPSHOTS = 45, 5e7, 4
 _NETWORK_KEYS = {"architecture", "encoder", "width", "depth"}
 
 
@@ -135,9 +135,14 @@ class _Planner:
 
     def choose_snapshots(self) -> None:
         """Only for coarse pixels, on which several networks still predict quickly."""
-        count = min(int(self._passes(self.config.downscale) / _PASSES_A_SNAPSHOT), _MOST_SNAPSHOTS)
-        if count > 1 and self.config.downscale > 1 and self._networks == 1:
-            self._set("one long schedule would learn so little ground by heart", snapshots=count)
+        if self.config.downscale <= 1 or self._networks > 1 or self._is_stated("snapshots"):
+            return
+        for_ground = self._passes(self.config.downscale) / _PASSES_A_SNAPSHOT
+        if (
+            count := int(min(for_ground, self._budget_px / _LEAST_SNAPSHOT_PX, _MOST_SNAPSHOTS))
+        ) > 1:
+            reason = "one long schedule would learn so little ground by heart"
+            self._set(reason, snapshots=count, fresh_snapshots=True)
 
     def check_frozen_start(self) -> None:
         has_learnt = self.config.start_from or (self._has_encoder and self.config.pretrained)
@@ -169,7 +174,7 @@ class _Planner:
         if open_keys := {key: v for key, v in values.items() if not self._is_stated(key)}:
             self.config = self.config.model_copy(update=open_keys)
             shown = (
-                f"{k} = {v:g}" if isinstance(v, float) else f"{k} = {v}"
+                f"{k} = {v:g}" if isinstance(v, float) else f"{k} = {str(v).lower()}"
                 for k, v in open_keys.items()
             )
             self.reasons.append(f"{', '.join(shown)}: {reason}")

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from satseg.core.config import Config
-from satseg.core.rules import Decoding, Rule
+from satseg.core.rules import Decoding
 from satseg.core.types import Array
 from satseg.datasets.dataset import Dataset
 from satseg.evaluation import fitting
@@ -34,7 +34,7 @@ def tune(recordings: Sequence[Recording], data: Dataset, config: Config) -> Tuni
         for entry, weight in zip(knowing, own, strict=True):
             entry[name] = weight
         if not data.labels.exclusive:
-            rule = rules.get(name) or Rule()
+            rule = Decoding(rules=rules).rule(name)
             rules[name] = rule.model_copy(update={"threshold": rule.threshold or threshold})
     tuning = Tuning(rules, weights)
     return tuning if data.labels.exclusive else _with_min_areas(tuning, recordings, data, config)
@@ -55,12 +55,12 @@ def cross_validate(recordings: Sequence[Recording], data: Dataset, config: Confi
 
 def _weights_and_threshold(pixels: Array) -> tuple[list[float], float]:
     """From equal weights, change one at a time while that clearly helps."""
-    truth, known, *chances = pixels[:, :: pixels.shape[1] // _MOST_PIXELS_A_CLASS + 1] / np.float32(
-        255
-    )
+    stride = pixels.shape[1] // _MOST_PIXELS_A_CLASS + 1
+    truth, known, *chances = pixels[:, ::stride] / np.float32(255)
+    covered = truth * known
 
     def curve(weights: Sequence[float]) -> Array:
-        return fitting.jaccard_by_threshold(geometric_mean(chances, weights), truth * known, known)
+        return fitting.jaccard_by_threshold(geometric_mean(chances, weights), covered, known)
 
     weights = [1.0] * len(chances)
     best = curve(weights)

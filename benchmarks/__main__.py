@@ -15,6 +15,8 @@ CASES = {
     "open_tile": "imagery",
     "to_wkt": "geometry",
     "score": "geometry",
+    "matching": "detection",
+    "workers": "cluster",
     "start_up": "start_up",
 }
 

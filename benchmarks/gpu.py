@@ -13,7 +13,8 @@ from satseg.nets.d4 import D4
 from satseg.nets.hardware import choose_hardware
 from satseg.nets.patches import Draw, PixelStore
 from satseg.nets.unet import UNet
-from satseg.training.fit import Trainer, fit
+from satseg.training.fit import fit
+from satseg.training.trainer import Trainer
 
 
 def run(device="cuda", shape=DSTL_SHAPE, batch_size=128, steps=100):

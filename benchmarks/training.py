@@ -12,8 +12,9 @@ from benchmarks.harness import Row, race, real_data, require, untouched_process
 from benchmarks.plain import PlainUNet, recipe_loss, training_loop
 from satseg.nets.hardware import choose_hardware
 from satseg.training.batches import Batches
-from satseg.training.fit import Trainer, fit
+from satseg.training.fit import fit
 from satseg.training.setup import set_up
+from satseg.training.trainer import Trainer
 
 BATCH_SIZE, STEPS = 16, 10
 PATCHES = 1024

@@ -71,3 +71,11 @@ def town_run(town_data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def town_model(town_run):
     return satseg.load_model(town_run)
+
+
+@pytest.fixture(scope="session")
+def roof_detector(town_data, tmp_path_factory):
+    run = tmp_path_factory.mktemp("roof-detector")
+    settings = TINY | {"steps": 250, "width": 8, "depth": 3, "learning_rate": 0.01, "tile_px": 48}
+    satseg.train(town_data, run, validation="c", task="detection", warp_share=0, **settings)
+    return run

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from satseg.evaluation.score import score as score
     from satseg.evaluation.summary import Score as Score
     from satseg.imagery.scene import Scene as Scene
+    from satseg.model.export import export as export
     from satseg.model.model import Model as Model
     from satseg.model.model import load_model as load_model
     from satseg.nets.arrays import predict_tiled as predict_tiled
     from satseg.vectors.polygonize import polygonize as polygonize
     from satseg.vectors.polygonize import write_polygons as write_polygons
     from satseg.workflows.demo import demo as demo
+    from satseg.workflows.detect import detect as detect
     from satseg.workflows.plan import plan as plan
     from satseg.workflows.predict import predict as predict
     from satseg.workflows.train import train as train
@@ -38,6 +40,8 @@ _HOMES = {
     "Scene": "imagery.scene",
     "Score": "evaluation.summary",
     "demo": "workflows.demo",
+    "detect": "workflows.detect",
+    "export": "model.export",
     "load_model": "model.model",
     "open_dataset": "datasets.opening",
     "open_scene": "datasets.opening",

@@ -9,7 +9,8 @@ from satseg.nets.d4 import D4
 from satseg.nets.hardware import choose_hardware
 from satseg.nets.patches import Draw, PixelStore
 from satseg.nets.unet import UNet
-from satseg.training.fit import Trainer, fit
+from satseg.training.fit import fit
+from satseg.training.trainer import Trainer
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 # The CPU takes part so that these tests are known to work before a GPU is at hand.

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import os
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import click
@@ -70,16 +72,16 @@ def demo(out: str) -> None:
 @click.option("--seed", type=int, help="Seeds the weights and the patches.")
 @click.option("--validation", metavar="ID,ID|none", help="The scenes to hold out.")
 @shared.scenes
-@click.option("--overwrite", is_flag=True, help="Replace a model that RUN already holds.")
+@click.option("--overwrite", is_flag=True, help="Start afresh, whatever RUN holds.")
 @click.option("--dry-run", is_flag=True, help="Print the plan as a config, and train nothing.")
 @shared.imagery
 @shared.labels
 def train(
     data: str, out: str | None, config: str | None, settings: tuple[str, ...], **options: Any
 ) -> None:
-    """Train a model on DATA, and score it on held-out ground."""
+    """Train a model on DATA, and score it on held-out ground. Run it again to resume."""
     started = time.monotonic()
-    from satseg.core.atomic import unused_path
+    from satseg.core.atomic import refuse_overwriting, unused_path
     from satseg.core.config import load_config, parse_settings
 
     budget = {key: v for key in ("steps", "minutes", "seed") if (v := options.pop(key)) is not None}
@@ -91,49 +93,55 @@ def train(
         click.echo(satseg.plan(dataset, config=chosen, **job).to_toml(), nl=False)
         return
     run = out or unused_path("runs/run")
+    refuse_overwriting(Path(run, "config.toml"), [config] if config else [])
     model = satseg.train(dataset, run, config=chosen, overwrite=overwrite, started=started, **job)
-    logging.getLogger("satseg").info("saved the model in %s", run)
-    if model.score:
-        click.echo(model.score)
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
+        logging.getLogger("satseg").info("saved the model in %s", run)
+        if model.score:
+            click.echo(model.score)
 
 
 @main.command()
 @click.argument("data")
-@click.option(
-    "--model", "runs", required=True, multiple=True, metavar="RUN", help="Several are averaged."
-)
+@shared.models
 @click.option("--out", required=True, metavar="PRED", help="The folder for {id}.tif.")
-@shared.scenes
-@click.option("--tta", type=click.Choice(["d4", "none"]), help="Average eight views, or use one.")
 @click.option("--masks", is_flag=True, help="Store 0 and 1 in place of probabilities.")
-@click.option("--device", default="auto", help="cpu, cuda, cuda:1 or mps.")
-@click.option("--precision", default="auto", help="float32, bfloat16 or float16.")
-@click.option(
-    "--range-check/--no-range-check", default=True, help="Refuse values unlike the training data's."
-)
+@click.option("--overwrite", is_flag=True, help="Predict finished scenes again.")
+@shared.running
 @shared.imagery
 def predict(data: str, runs: tuple[str, ...], out: str, **options: Any) -> None:
     """Predict each scene of DATA into a Cloud Optimized GeoTIFF."""
-    job = {
-        key: options.pop(key)
-        for key in ("scenes", "tta", "masks", "device", "precision", "range_check")
-    }
     model = satseg.load_model(*runs)
-    dataset = satseg.open_dataset(data, layout=model.spec.layout, **options)
-    click.echo(satseg.predict(model, dataset, out, **job))
+    dataset = satseg.open_dataset(data, layout=model.spec.layout, **shared.take_data(options))
+    click.echo(satseg.predict(model, dataset, out, **options))
+
+
+@main.command()
+@click.argument("data")
+@shared.models
+@click.option("--out", required=True, metavar="FILE", help="A vector file or a Safe Passage .csv.")
+@shared.classes
+@shared.crs
+@click.option("--overwrite", is_flag=True, help="Start afresh, and replace any file at --out.")
+@shared.running
+@shared.imagery
+def detect(data: str, runs: tuple[str, ...], out: str, **options: Any) -> None:
+    """Find the objects in each scene of DATA, and count them."""
+    model = satseg.load_model(*runs)
+    dataset = satseg.open_dataset(data, layout=model.spec.layout, **shared.take_data(options))
+    _print_counts(satseg.detect(model, dataset, out, **options))
 
 
 @main.command()
 @click.argument("pred")
 @click.option("--out", required=True, metavar="FILE", help=".gpkg, .geojson, .shp or .parquet.")
 @shared.polygons
-@click.option("--crs", help="Of the output. [default: the scenes' own, or WGS 84 if they differ]")
+@shared.crs
 @click.option("--join/--no-join", default=True, help="Merge objects across adjoining scenes.")
 @click.option("--overwrite", is_flag=True, help="Replace a file that satseg did not write.")
 def polygons(pred: str, out: str, **options: Any) -> None:
     """Turn predictions into a vector file, and count its objects."""
-    for name, count in satseg.write_polygons(pred, out, **options).items():
-        click.echo(f"{name}: {count}")
+    _print_counts(satseg.write_polygons(pred, out, **options))
 
 
 @main.command("to-wkt")
@@ -142,6 +150,9 @@ def polygons(pred: str, out: str, **options: Any) -> None:
 @click.option("--out", required=True, metavar="FILE", help=".csv, .csv.gz or .zip.")
 @shared.scenes
 @click.option("--allow-missing", is_flag=True, help="Write scenes with no prediction as empty.")
+@click.option(
+    "--objects", metavar="FILE", help="Boxes from satseg detect, to replace their classes."
+)
 @shared.polygons
 def to_wkt(pred: str, data: str, out: str, **options: Any) -> None:
     """Turn predictions into a DSTL submission."""
@@ -152,12 +163,31 @@ def to_wkt(pred: str, data: str, out: str, **options: Any) -> None:
 @click.argument("result")
 @click.argument("data")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
+@click.option(
+    "--task",
+    type=click.Choice(["segmentation", "detection"]),
+    help="Whether another tool's polygons are areas or objects. [default: as the labels]",
+)
 @shared.scenes
 @shared.polygons
 @shared.imagery
 @shared.labels
-def score(result: str, data: str, as_json: bool, scenes: str | None, **options: Any) -> None:
-    """Score RESULT (a PRED folder, a vector file or a submission) against DATA's labels."""
-    settings = shared.take_polygon_options(options)
-    scored = satseg.score(result, satseg.open_dataset(data, **options), scenes=scenes, **settings)
+def score(result: str, data: str, as_json: bool, **options: Any) -> None:
+    """Score RESULT (a PRED folder, a vector file or a CSV) against DATA's labels."""
+    dataset = satseg.open_dataset(data, **shared.take_data(options))
+    scored = satseg.score(result, dataset, **options)
     click.echo(json.dumps(scored.to_dict(), indent=1) if as_json else scored)
+
+
+@main.command()
+@click.argument("run")
+@click.option("--out", required=True, metavar="FILE", help="The .onnx file.")
+@click.option("--member", default=1, show_default=True, help="Which network of an ensemble.")
+def export(run: str, out: str, member: int) -> None:
+    """Write a network as ONNX, checked against ONNX Runtime."""
+    click.echo(satseg.export(run, out, member=member))
+
+
+def _print_counts(counts: dict[str, int]) -> None:
+    for name, count in counts.items():
+        click.echo(f"{name}: {count}")

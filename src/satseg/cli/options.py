@@ -35,6 +35,30 @@ def _thresholds(context: Any, option: Any, pairs: tuple[str, ...]) -> dict[str, 
 
 
 scenes = click.option("--scenes", metavar="IDS", help="ID,ID or train, validation or test.")
+crs = click.option(
+    "--crs", help="Of the output. [default: the scenes' own, or WGS 84 if they differ]"
+)
+models = click.option(
+    "--model", "runs", required=True, multiple=True, metavar="RUN", help="Several are averaged."
+)
+
+running = _together(
+    scenes,
+    click.option(
+        "--tta", type=click.Choice(["d4", "none"]), help="Average eight views, or use one."
+    ),
+    click.option("--device", default="auto", help="cpu, cuda, cuda:1 or mps."),
+    click.option("--precision", default="auto", help="float32, bfloat16 or float16."),
+    click.option(
+        "--range-check/--no-range-check",
+        default=True,
+        help="Refuse values unlike the training data's.",
+    ),
+    click.option(
+        "--dask-workers", type=int, metavar="N", help="Start a Dask cluster on this machine."
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Use a Dask cluster that is running."),
+)
 
 imagery = _together(
     click.option("--sensor", help="A preset such as worldview3, sentinel2 or naip."),
@@ -57,6 +81,8 @@ labels = _together(
     click.option("--class-name", help="The name of the only class."),
     click.option("--line-width-m", type=float, help="The width that lines are given."),
     click.option("--line-width-px", type=float, help="The same, for imagery with no CRS."),
+    click.option("--match-radius-m", type=float, help="How near a detection must be to count."),
+    click.option("--match-radius-px", type=float, help="The same, in pixels."),
     click.option("--ignore", metavar="V,V", callback=_split, help="Label values to leave out."),
     click.option("--aoi", metavar="FILE", help="Polygons round the ground that is labelled."),
     click.option("--aoi-layer", help="The layer of that file, if it has several."),
@@ -68,7 +94,7 @@ labels = _together(
     ),
 )
 
-polygons = _together(
+classes = _together(
     click.option("--classes", metavar="A,B", help="Only these classes."),
     click.option(
         "--threshold",
@@ -78,15 +104,17 @@ polygons = _together(
         callback=_thresholds,
         help="The probability above which a class is present. Repeatable.",
     ),
+)
+
+polygons = _together(
+    classes,
     click.option("--min-area", type=float, help="Drop smaller objects: m², or pixels with no CRS."),
     click.option("--fill-holes", type=float, help="Fill smaller holes: m², or pixels with no CRS."),
     click.option("--simplify", type=float, help="The tolerance: m, or pixels with no CRS."),
 )
 
 
-def take_polygon_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Remove the `polygons` options from a command's arguments; the rest describe DATA."""
-    return {
-        key: options.pop(key)
-        for key in ("classes", "thresholds", "min_area", "fill_holes", "simplify")
-    }
+def take_data(options: dict[str, Any]) -> dict[str, Any]:
+    """Remove the `imagery` and `labels` options, which describe DATA, from a command's own."""
+    described = click.command()(imagery(labels(lambda: None)))
+    return {p.name: options.pop(p.name) for p in described.params if p.name in options}

@@ -2,13 +2,18 @@
 
 import itertools
 import os
-import tempfile
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from satseg.core.errors import InputError, OutputError, SatsegError
 from satseg.core.types import PathLike
+
+_LOCK_FILE = ".lock"
+_PROBE_BYTES = 2**16
 
 
 @contextmanager
@@ -17,20 +22,45 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     final = Path(path)
     if final.is_dir():
         raise OutputError(f"cannot write {final}: it is a folder. Name a file.")
-    with writing(final):
-        final.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".satseg-", dir=final.parent) as folder:
-            draft = Path(folder, final.name)
-            yield draft
-            # The main file moves last, because readers take it as the sign of a whole result.
-            for part in sorted(Path(folder).iterdir(), key=lambda part: part == draft):
-                with part.open("rb+") as file:
-                    os.fsync(file.fileno())
-                part.replace(final.with_name(part.name))
+    with workspace(final.with_name(f".satseg-{final.name}"), final) as folder, writing(final):
+        draft = folder / final.name
+        yield draft
+        # The main file moves last, because readers take it as the sign of a whole result.
+        for part in sorted(_contents(folder), key=lambda part: part == draft):
+            with part.open("rb+") as file:
+                os.fsync(file.fileno())
+            part.replace(final.with_name(part.name))
 
 
 @contextmanager
-def writing(path: PathLike) -> Iterator[None]:
+def workspace(folder: Path, output: object) -> Iterator[Path]:
+    """An empty folder that one writer of `output` holds. It clears what a killed one left."""
+    lock = FileLock(folder / _LOCK_FILE, blocking=False)
+    with writing(output):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise OutputError(
+                f"another process is writing {output}. Wait for it, or choose another --out."
+            ) from None
+    try:
+        for stale in _contents(folder):
+            shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        lock.release()
+        if os.name == "nt":  # there, the lock could not be deleted while it was held
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _contents(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.name != _LOCK_FILE]
+
+
+@contextmanager
+def writing(path: object) -> Iterator[None]:
     """Turn the system's refusal to write into an error that names the output."""
     try:
         yield
@@ -43,11 +73,13 @@ def writing(path: PathLike) -> Iterator[None]:
         ) from error
 
 
-def require_writable(folder: Path) -> None:
-    """Raise now if files could not be written there later. Nothing is left behind."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    with writing(folder), tempfile.TemporaryFile(dir=nearest):
-        pass
+def require_room(folder: Path) -> None:
+    """Raise unless its files could grow. GDAL keeps quiet if a disk fills as it closes one."""
+    for path in _contents(folder):
+        with path.open("ab") as file:
+            size = file.tell()
+            file.write(bytes(_PROBE_BYTES))
+        os.truncate(path, size)
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -9,7 +9,7 @@ import tomli_w
 from pydantic import BeforeValidator, Field, model_validator
 
 from satseg.core.errors import InputError, listing, unknown
-from satseg.core.rules import BandRule, Rule
+from satseg.core.rules import BandRule, Rule, Task
 from satseg.core.schema import Names, NonNegative, Positive, Schema, read_toml
 from satseg.core.types import PathLike
 
@@ -25,6 +25,7 @@ Mean = Literal["arithmetic", "geometric"]
 
 _OF_THE_WHOLE_RUN = {
     *("steps", "minutes", "folds", "tune", "members", "learn_as", "rules", "band_rules", "device"),
+    "task",
 }
 
 
@@ -32,6 +33,7 @@ class Config(Schema):
     """Everything that decides a run. `docs/configs.md` explains each key."""
 
     plan: bool = False
+    task: Task | None = None
 
     inputs: Names | None = None
     extra_inputs: Names = ()
@@ -73,6 +75,7 @@ class Config(Schema):
     jaccard_smoothing_px: Positive = 1
     jaccard_memory: Annotated[float, Field(ge=0, lt=1)] = 0
     tversky: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    peak_px: Annotated[float, Field(ge=0.5, le=16)] = 2
     loss_margin_px: Annotated[int, Field(ge=0)] = 0
     average_share: Share = 0
 

@@ -41,3 +41,9 @@ def require_known(kind: str, names: Iterable[str], choices: Iterable[str]) -> No
     for name in names:
         if name not in options:
             raise unknown(kind, name, options)
+
+
+def missing_extra(purpose: str, extra: str) -> SatsegError:
+    return SatsegError(
+        f'{purpose} needs the extra `{extra}`. In satseg\'s folder, run: pip install ".[{extra}]"'
+    )

@@ -1,4 +1,4 @@
-"""Polygons with their scene, class and score, in memory."""
+"""Polygons, boxes or points with their scene, class and score, in memory."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from rasterio.crs import CRS
 
-from satseg.core.grid import ground_areas
+from satseg.core.grid import Grid, ground_areas, reproject
+from satseg.core.objects import Objects
 from satseg.core.types import Array, Geometries, PathLike
 from satseg.core.vector_files import Contents, write_features
 
@@ -30,6 +31,12 @@ class Features:
 
         geometry, scenes, classes = (column(n, object) for n in ("geometry", "scenes", "classes"))
         return cls(geometry, scenes, classes, column("scores", float), crs, contents)
+
+    @classmethod
+    def of_objects(cls, objects: Objects, scene: str, grid: Grid, crs: CRS | None) -> "Features":
+        geometry = reproject(objects.moved(grid.transform).geometry, grid.crs, crs)
+        scenes = np.full(len(objects), scene, object)
+        return cls(geometry, scenes, objects.classes, objects.scores, crs)
 
     def __len__(self) -> int:
         return len(self.geometry)

@@ -13,7 +13,7 @@ import rasterio.shutil
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
-from satseg.core.atomic import atomic_path
+from satseg.core.atomic import atomic_path, require_room
 from satseg.core.errors import InputError, MissingError
 from satseg.core.grid import Grid, earthly
 from satseg.core.threads import WORKERS, map_ahead
@@ -99,9 +99,11 @@ def write_cog(
                 file.update_tags(**(tags or {}))
                 for _ in map_ahead(partial(_write_block, file), blocks, ahead=1):
                     pass
+            require_room(draft.parent)
             _copy_as_cog(plain, draft, "average" if scale != 1 or dtype != "uint8" else "nearest")
         except _GDAL_ERRORS as error:
             raise OSError(str(error.__cause__ or error)) from error
+        require_room(draft.parent)
         plain.unlink()
     Path(f"{path}.aux.xml").unlink(missing_ok=True)  # a GIS's statistics of the replaced file
 

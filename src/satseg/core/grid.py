@@ -65,8 +65,12 @@ class Grid:
     @property
     def pixel_sides(self) -> Array:
         """The width and height of the centre pixel, in the unit of `pixel_size`."""
-        steps = np.reshape(self.transform[:6], (2, 3))[:, :2]
-        return np.asarray(np.linalg.norm(self.ground_per_unit @ steps, axis=0))
+        return np.asarray(np.linalg.norm(self.ground_per_px, axis=0))
+
+    @property
+    def ground_per_px(self) -> Array:
+        """As `ground_per_unit`, for a step in columns and rows."""
+        return np.asarray(self.ground_per_unit @ np.reshape(self.transform[:6], (2, 3))[:, :2])
 
     def scaled(self, factor: float, down: float | None = None) -> "Grid":
         """Pixels `factor` times as large, from the same origin, covering at least as much.

@@ -58,14 +58,25 @@ class Raster:
         """Write a COG: imagery as float32, a prediction as `satseg predict` writes it."""
         if Path(path).suffix.lower() not in (".tif", ".tiff"):
             raise InputError(f"cannot write {path}: a GeoTIFF's name must end in .tif.")
-        blocks = [(self.grid.window, Pixels(self.array, self.valid))]
+        pixels = Pixels(self.array, self.valid)
         if self.decoding is None:
-            write_cog(path, blocks, self.grid, self.bands, "float32")
+            write_cog(path, [(self.grid.window, pixels)], self.grid, self.bands, "float32")
         else:
             masks = self.array.dtype == bool
+            stored = stored_form(pixels, self.bands, self.decoding, masks=masks)
             write_prediction(
-                path, blocks, self.grid, self.bands, self.decoding, self.provenance, masks=masks
+                *(path, [(self.grid.window, stored)], self.grid, self.bands),
+                *(self.decoding, self.provenance),
+                masks=masks,
             )
+
+
+def stored_form(
+    pixels: Pixels, classes: Sequence[str], decoding: Decoding, *, masks: bool
+) -> Pixels:
+    """Probabilities as 0..255, or with `masks` as 0 and 1."""
+    stored = decoding.masks(pixels.values, classes) if masks else np.rint(pixels.values * 255)
+    return Pixels(stored.astype(np.uint8), pixels.valid)
 
 
 def write_prediction(
@@ -78,15 +89,9 @@ def write_prediction(
     *,
     masks: bool,
 ) -> None:
-    """Store blocks of probabilities as 0..255, or with `masks` as 0 and 1."""
-
-    def encode(values: Array, valid: Mask) -> Pixels:
-        stored = decoding.masks(values, classes) if masks else np.rint(values * 255)
-        return Pixels(stored.astype(np.uint8), valid)
-
+    """The blocks are in their `stored_form`."""
     tags = {
         DECODING_TAG: decoding.model_dump_json(exclude_none=True),
         PROVENANCE_TAG: provenance.model_dump_json(),
     }
-    encoded = ((window, encode(*pixels)) for window, pixels in blocks)
-    write_cog(path, encoded, grid, classes, "uint8", scale=1 if masks else 1 / 255, tags=tags)
+    write_cog(path, blocks, grid, classes, "uint8", scale=1 if masks else 1 / 255, tags=tags)

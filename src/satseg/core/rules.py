@@ -10,6 +10,8 @@ from satseg.core.schema import Names, NonNegative, Schema
 from satseg.core.types import Array, Mask
 
 DEFAULT_THRESHOLD = 0.5
+DEFAULT_OBJECT_THRESHOLD = 0.3  # doubt about the place of a centre lowers its peak
+Task = Literal["segmentation", "detection"]
 
 Role = Literal["train", "validation", "new"]
 
@@ -66,6 +68,9 @@ class Decoding(Schema):
         """An exclusive class has only to win, unless a threshold was set for it."""
         return self.rule(name).threshold or (0.0 if self.exclusive else DEFAULT_THRESHOLD)
 
+    def object_threshold(self, name: str) -> float:
+        return self.rule(name).threshold or DEFAULT_OBJECT_THRESHOLD
+
     def masks(self, values: Array, classes: Sequence[str], certain: float = 1) -> Mask:
         """Where each class is present. `certain` is the value that stands for probability 1."""
         present = np.stack(
@@ -89,3 +94,4 @@ class Provenance(Schema):
 
     model: str = ""
     role: Role = "new"
+    key: str = ""  # a digest of the imagery, the model and the options

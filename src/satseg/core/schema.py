@@ -52,8 +52,10 @@ class Schema(BaseModel):
     def parse_json(cls, text: str, origin: object) -> Self:
         try:
             return cls.parse(json.loads(text), origin)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{origin} has damaged metadata ({error}). Make it again.") from None
+        except InputError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{origin} holds damaged JSON ({error}). Make it again.") from None
 
 
 def _keys_beside(schema: type[Schema], location: tuple[int | str, ...]) -> list[str]:
@@ -77,7 +79,9 @@ def read_text(path: Path) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Put text in straight quotes, and write paths "
             "with forward slashes."

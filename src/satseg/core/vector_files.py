@@ -4,17 +4,18 @@ import json
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import shapely
 from pydantic import Field
 from rasterio.crs import CRS
+from rasterio.errors import CRSError
 
-from satseg.core.atomic import atomic_path
+from satseg.core.atomic import atomic_path, require_room
 from satseg.core.errors import InputError, MissingError, listing, unknown
 from satseg.core.geotiff import is_remote
-from satseg.core.grid import reproject
-from satseg.core.rules import Role
+from satseg.core.grid import Grid, reproject
+from satseg.core.rules import Role, Task
 from satseg.core.schema import Schema, read_text
 from satseg.core.types import Array, Geometries, PathLike
 
@@ -34,10 +35,32 @@ class Contents(Schema):
     scenes: dict[str, Role] = Field(default_factory=dict)
     classes: tuple[str, ...] = ()
     shapes: dict[str, tuple[int, int]] = Field(default_factory=dict)  # of plain images
+    task: Task = "segmentation"
+    geometry_type: Literal["Polygon", "Point"] = "Polygon"
 
 
 def wgs84() -> CRS:
     return CRS.from_epsg(4326)
+
+
+def output_crs(grids: Mapping[str, Grid], wanted: Any, path: PathLike = "") -> CRS | None:
+    """That of the scenes' shapes: `wanted`, or else their own, or WGS 84 if they have several."""
+    unplaced = [scene for scene, grid in grids.items() if grid.crs is None]
+    if unplaced and (wanted is not None or len(unplaced) < len(grids)):
+        raise InputError(
+            f"{listing(unplaced, 5)}: no CRS, so these shapes cannot go on a map that has one. "
+            "Write them to a file of their own, without --crs."
+        )
+    if wanted is None:
+        first, *others = (grid.crs for grid in grids.values())
+        return first if all(crs == first for crs in others) else wgs84()
+    try:
+        crs = CRS.from_user_input(wanted)
+    except CRSError:
+        raise InputError(f"unknown CRS {wanted!r}. Give a code such as EPSG:4326.") from None
+    if str(path).endswith(".geojson") and crs != wgs84():
+        raise InputError("GeoJSON is always in WGS 84. Drop --crs, or write a .gpkg.")
+    return crs
 
 
 def read_vectors(path: PathLike, layer: str | None = None) -> Any:
@@ -116,11 +139,13 @@ def read_contents(path: PathLike) -> Contents | None:
     return Contents.parse_json(note.removeprefix(_CONTENTS_MARK), path)
 
 
-def _check_output(path: PathLike, *, overwrite: bool) -> str:
+def check_output(path: PathLike, *, overwrite: bool, also: str = "") -> str:
     """The output's format. A file that satseg did not write, such as labels, is not replaced."""
     suffix = Path(path).suffix
     if suffix not in _DRIVERS:
-        raise InputError(f"cannot write {path}: its name must end in {listing(_DRIVERS)}.")
+        raise InputError(
+            f"cannot write {path}: its name must end in {listing([*_DRIVERS, *also.split()])}."
+        )
     if not overwrite and Path(path).is_file() and Path(path).stat().st_size and not _is_ours(path):
         raise InputError(
             f"{path} holds something other than a map of satseg's, and would be replaced. Choose "
@@ -144,10 +169,10 @@ def write_features(
     *,
     overwrite: bool,
 ) -> None:
-    """Write polygons and their columns as they arrive. GeoJSON goes to WGS 84, as it must."""
+    """Write shapes and their columns as they arrive. GeoJSON goes to WGS 84, as it must."""
     import pyarrow
 
-    suffix = _check_output(path, overwrite=overwrite)
+    suffix = check_output(path, overwrite=overwrite)
     stored_crs = wgs84() if suffix == ".geojson" and crs is not None else crs
     fields = [("scene", "string"), ("class", "string"), ("score", "float64")]
     fields += [("area_m2", "float64")] if crs is not None else []
@@ -158,50 +183,56 @@ def write_features(
             placed = shapely.orient_polygons(reproject(geometry, crs, stored_crs))
             yield pyarrow.record_batch({**columns, "geometry": shapely.to_wkb(placed)}, schema)
 
-    note = contents.model_dump_json()
     with atomic_path(path) as draft:
         if suffix == ".parquet":
-            _write_parquet(draft, records(), schema, stored_crs, _CONTENTS_MARK + note)
+            _write_parquet(draft, records(), schema, stored_crs, contents)
         else:
-            _write_with_gdal(draft, records(), schema, stored_crs, _CONTENTS_MARK + note)
+            _write_with_gdal(draft, records(), schema, stored_crs, contents)
         if suffix == ".shp":
-            draft.with_suffix(_SIDE_CAR).write_text(note, encoding="utf-8")
+            draft.with_suffix(_SIDE_CAR).write_text(contents.model_dump_json(), encoding="utf-8")
     if suffix == ".shp":
         for stale in (*_SHAPEFILE_INDEXES, *([".prj"] if crs is None else [])):
             Path(path).with_suffix(stale).unlink(missing_ok=True)
 
 
+def _note(contents: Contents) -> str:
+    return _CONTENTS_MARK + contents.model_dump_json()
+
+
 def _write_parquet(
-    path: Path, records: Iterator[Any], schema: Any, crs: CRS | None, note: str
+    path: Path, records: Iterator[Any], schema: Any, crs: CRS | None, contents: Contents
 ) -> None:
     import pyarrow.parquet
 
     projjson = crs and crs.to_dict(projjson=True)
-    column = {"encoding": "WKB", "geometry_types": ["Polygon"], "crs": projjson}
+    column = {"encoding": "WKB", "geometry_types": [contents.geometry_type], "crs": projjson}
     geo = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}}
-    metadata = {"geo": json.dumps(geo), "description": note}
+    metadata = {"geo": json.dumps(geo), "description": _note(contents)}
     with pyarrow.parquet.ParquetWriter(path, schema.with_metadata(metadata)) as writer:
         for record in records:
             writer.write_batch(record)
 
 
 def _write_with_gdal(
-    path: Path, records: Iterator[Any], schema: Any, crs: CRS | None, note: str
+    path: Path, records: Iterator[Any], schema: Any, crs: CRS | None, contents: Contents
 ) -> None:
     import pyarrow
     import pyogrio
 
     failures: list[BaseException] = []
+    counts: list[int] = []
 
     def guarded() -> Iterator[Any]:
         # GDAL pulls the batches, and would reduce our errors to "stream failed".
         try:
-            yield from records
+            for record in records:
+                counts.append(len(record))
+                yield record
         except (Exception, KeyboardInterrupt) as error:
             failures.append(error)
 
     driver = _DRIVERS[path.suffix.lower()]
-    options = {"DESCRIPTION": note} if driver != "ESRI Shapefile" else {}
+    options = {"DESCRIPTION": _note(contents)} if driver != "ESRI Shapefile" else {}
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "'crs' was not provided")
@@ -210,12 +241,17 @@ def _write_with_gdal(
                 path,
                 driver=driver,
                 geometry_name="geometry",
-                geometry_type="Polygon",
+                geometry_type=contents.geometry_type,
                 crs=crs and crs.to_wkt(),
                 encoding="UTF-8",
                 layer_options=options,
             )
+        if driver == "GPKG":  # SQLite takes back what it could not finish, which frees room again
+            info = pyogrio.read_info(path)
+            if info["features"] != sum(counts) or not info["capabilities"]["fast_spatial_filter"]:
+                raise OSError("it is incomplete")
     except RuntimeError as error:
         raise OSError(str(error)) from error
     if failures:
         raise failures[0]
+    require_room(path.parent)

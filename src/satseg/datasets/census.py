@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import shapely
+from scipy.spatial import KDTree
 
 from satseg.core.grid import apply_affine
+from satseg.core.objects import Objects
 from satseg.core.threads import map_all
 from satseg.core.types import Array
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions
-from satseg.vectors.geometry import clip, small_pieces, total_area
+from satseg.vectors.geometry import as_array, clip, small_pieces, total_area
 from satseg.vectors.labels import Labels
 
 _LINE_FROM_WIDTHS = 20  # an object this many times as long as wide
@@ -69,3 +71,31 @@ def _is_even(polygons: Array) -> bool:
     pieces = small_pieces(polygons)
     largest = pieces[np.argsort(shapely.area(pieces))[-_PIECES_ERODED:]]
     return total_area(shapely.buffer(largest, -width, quad_segs=1)) < 0.02 * total_area(largest)
+
+
+@dataclass(frozen=True)
+class ObjectCensus:
+    """In the scenes' own pixels. `side_px` is that of the smallest class that has boxes."""
+
+    spacing_px: float  # nine objects in ten have no neighbour nearer than this
+    side_px: float | None
+    radius_px: float  # the median over the objects
+    least_radius_px: float
+
+
+def count_objects(data: Dataset, regions: Regions, classes: Sequence[str]) -> ObjectCensus | None:
+    """None if the ground has no object of these classes."""
+    parts, gaps, radii, stated = [], [], [], data.labels.match_radii(data)
+    for scene, region in ((data[i], region) for i, region in regions.items()):
+        found = data.labels.objects(scene).inside(data.labels.known_px(scene, region))
+        parts.append(found := found[np.isin(found.classes, as_array(*classes))])
+        gaps += KDTree(found.centres).query(found.centres, k=[2])[0].ravel().tolist()
+        radii += [stated.px(name, scene.grid) for name in found.classes]
+    if not radii:
+        return None
+    found = Objects.joined(parts)
+    sides = np.sqrt(shapely.area(found.geometry))
+    by_class = (sides[(found.classes == name) & (sides > 0)] for name in classes)
+    side = min((float(np.median(own)) for own in by_class if len(own)), default=None)
+    spacing = float(np.percentile(gaps, 10, method="lower"))
+    return ObjectCensus(spacing, side, float(np.median(radii)), min(radii))

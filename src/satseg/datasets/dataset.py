@@ -94,6 +94,7 @@ class Dataset(Mapping[str, Scene]):
         """Every image and label file, which no output may replace."""
         files = [path for paths in self._paths for path in paths.values()]
         if labels := self.description.labels:
+            files += [labels.aoi] if labels.aoi else []
             files += {labels.path.replace(ID, scene_id) for scene_id in self}
             files += map(str, Path(labels.path).glob("*")) if Path(labels.path).is_dir() else []
         return files

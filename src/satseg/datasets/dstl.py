@@ -10,11 +10,11 @@ from affine import Affine
 from satseg.core.description import Description, ImageSpec
 from satseg.core.errors import InputError, MissingError
 from satseg.core.grid import Grid
+from satseg.core.tables import Row, read_table
 from satseg.core.threads import map_all
 from satseg.core.types import Geometries
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Twins
-from satseg.datasets.tables import Row, read_table
 from satseg.datasets.wkt import dstl_transform, parse_wkt
 from satseg.imagery.sensors import RGB, SWIR_BANDS, WORLDVIEW_BANDS
 from satseg.vectors.labels import Labels, Truth, report_repairs

@@ -16,6 +16,7 @@ from shapely import affinity
 
 from satseg.core.atomic import atomic_path, write_text
 from satseg.core.grid import Grid
+from satseg.core.tables import write_table
 from satseg.core.types import Array, Geometries, Geometry, PathLike, Pixels, Shape
 from satseg.datasets.dstl import (
     CLASSES,
@@ -25,7 +26,6 @@ from satseg.datasets.dstl import (
     SIZES_TABLE,
     WKT_COLUMNS,
 )
-from satseg.datasets.tables import write_table
 from satseg.datasets.wkt import EMPTY_WKT, dstl_transform, to_wkt
 from satseg.imagery.finding import ID
 from satseg.imagery.resample import resample
@@ -33,6 +33,7 @@ from satseg.vectors.geometry import as_array, clip, dissolve
 from satseg.vectors.rasterize import Coverage
 
 NOTICE_FILE = "SYNTHETIC.txt"
+NOTICE = "Synthetic data made by satseg. None of it is real imagery.\n"
 _UNITS_PER_PX = 2.7e-6
 _M_RATIO, _A_RATIO = 4, 12
 _SOIL = (300, 330, 470, 500, 430, 520, 600, 480)
@@ -56,7 +57,7 @@ def generate_dstl(
 ) -> Path:
     """Write the data set. Its sample submission lists the unlabelled tiles and the last other."""
     root = Path(folder)
-    write_text(root / NOTICE_FILE, "Synthetic data made by satseg. None of it is real imagery.\n")
+    write_text(root / NOTICE_FILE, NOTICE)
     ids = [f"{9000 + 10 * number}_0_0" for number in range(labelled + unlabelled)]
     sizes, labels = [",Xmax,Ymin"], [",".join(WKT_COLUMNS)]
     for number, scene_id in enumerate(ids):

@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from satseg.core.atomic import refuse_overwriting
-from satseg.core.errors import InputError, listing
+from satseg.core.errors import InputError, listing, require_known
+from satseg.core.grid import Grid, apply_affine
 from satseg.core.progress import progress_bar
+from satseg.core.tables import write_table
 from satseg.core.threads import map_ahead
-from satseg.core.types import PathLike
+from satseg.core.types import Geometries, PathLike, Shape
+from satseg.core.vector_files import read_contents, read_vectors
 from satseg.datasets.dataset import Selection
 from satseg.datasets.dstl import CLASSES, WKT_COLUMNS, DstlDataset
 from satseg.datasets.opening import Data, open_dataset
-from satseg.datasets.tables import write_table
 from satseg.datasets.wkt import EMPTY_WKT, to_wkt
 from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of
+from satseg.vectors.geometry import as_array, clip, dissolve
 from satseg.vectors.mosaic import PolygonOptions, pixel_polygons
 
 log = logging.getLogger(__name__)
@@ -29,12 +32,14 @@ def write_submission(
     *,
     scenes: Selection = None,
     allow_missing: bool = False,
+    objects: PathLike | None = None,
     **options: Any,
 ) -> Path:
     """Write the sample submission's rows, or those of `scenes`, as `.csv`, `.csv.gz` or `.zip`.
 
     `options` are those of `satseg.polygonize`, in pixels. Classes that were not predicted are
-    written empty; so are scenes, if `allow_missing`.
+    written empty; so are scenes, if `allow_missing`. The boxes of `objects`, a vector file from
+    `satseg.detect`, replace the classes that it was made for.
     """
     dataset = open_dataset(data)
     if not isinstance(dataset, DstlDataset):
@@ -49,13 +54,15 @@ def write_submission(
             (i, name) for i in dataset.select(scenes, roles_of(maps.values())) for name in CLASSES
         ]
     _check_scenes(maps, list(dict.fromkeys(scene_id for scene_id, _ in rows)), allow_missing)
+    boxes = _Boxes(objects, {i for i, _ in rows if i in maps}) if objects else None
     predicted = settings.classes or next(iter(maps.values())).object_classes
+    predicted += boxes.classes if boxes else ()
     if empty := [name for name in CLASSES if name not in predicted]:
         log.warning("classes written empty, as they were not predicted: %s", listing(empty))
 
     def lines(block: tuple[str, list[str]]) -> str:
         scene_id, classes = block
-        texts = _scene_wkt(maps[scene_id], dataset, settings) if scene_id in maps else {}
+        texts = _scene_wkt(maps[scene_id], dataset, settings, boxes) if scene_id in maps else {}
         return "".join(_line(scene_id, name, texts.get(name, EMPTY_WKT)) for name in classes)
 
     blocks = [(i, [name for _, name in run]) for i, run in groupby(rows, key=lambda row: row[0])]
@@ -80,11 +87,42 @@ def _check_scenes(maps: Mapping[str, ClassMap], wanted: list[str], allow_missing
         log.warning("predictions left out, as no row asks for them: %s", listing(left_out))
 
 
-def _scene_wkt(found: ClassMap, dataset: DstlDataset, options: PolygonOptions) -> dict[str, str]:
+class _Boxes:
+    """The detections that stand in for some classes."""
+
+    def __init__(self, path: PathLike, scenes: set[str]) -> None:
+        self._table, contents = read_vectors(path), read_contents(path)
+        if contents is None or (contents.task, contents.geometry_type) != ("detection", "Polygon"):
+            raise InputError(
+                f"{path} holds no boxes from satseg detect. Train the detector on polygons or "
+                "boxes, so that its objects have a size."
+            )
+        require_known("class", contents.classes, CLASSES)
+        if missing := sorted(scenes - contents.shapes.keys()):
+            raise InputError(f"{path} lacks the scenes {listing(missing, 8)}. Detect on those too.")
+        self.classes, self._shapes = contents.classes, contents.shapes
+
+    def on(self, scene_id: str, shape: Shape) -> dict[str, Geometries]:
+        """In the pixels of a raster of this shape over the scene."""
+        rows, grid = self._table[self._table["scene"] == scene_id], Grid(shape)
+        boxes = apply_affine(
+            rows.geometry.to_numpy(), grid.stretched(self._shapes[scene_id]).transform
+        )
+        return {
+            name: dissolve(
+                clip(boxes[(rows["class"] == name).to_numpy()], as_array(grid.footprint))
+            )
+            for name in self.classes
+        }
+
+
+def _scene_wkt(
+    found: ClassMap, dataset: DstlDataset, options: PolygonOptions, boxes: _Boxes | None
+) -> dict[str, str]:
     transform = dataset.labels.placement(found.scene, found.grid)
-    return {
-        name: to_wkt(shapes, transform) for name, shapes in pixel_polygons(found, options).items()
-    }
+    polygons = pixel_polygons(found, options)
+    polygons |= boxes.on(found.scene, found.grid.shape) if boxes else {}
+    return {name: to_wkt(shapes, transform) for name, shapes in polygons.items()}
 
 
 def _line(scene_id: str, name: str, wkt: str) -> str:

@@ -5,11 +5,14 @@ A flat optimum is mostly noise, so each is the mildest choice that comes close t
 
 import numpy as np
 
-from satseg.core.rules import DEFAULT_THRESHOLD
+from satseg.core.rules import DEFAULT_OBJECT_THRESHOLD, DEFAULT_THRESHOLD
 from satseg.core.types import Array
 
 WORTH_A_CHANGE = 1.01  # the ratio of two Jaccards
 THRESHOLDS = np.arange(1, 20) / 20
+OBJECT_THRESHOLDS = np.arange(3, 46) / 50
+_SMOOTHING = 0.06  # of a curve over thresholds
+_OBJECTS_FOR_HALF_A_SAY = 100
 MIN_AREAS_PX = np.array([0, *(2 ** np.arange(2, 13))])
 
 
@@ -23,6 +26,19 @@ def jaccard_by_threshold(chances: Array, covered: Array, known: Array) -> Array:
 def best_threshold(jaccards: Array) -> float:
     good = THRESHOLDS[jaccards * WORTH_A_CHANGE >= jaccards.max()]
     return float(good[np.abs(good - DEFAULT_THRESHOLD).argmin()])
+
+
+def object_thresholds(counts: Array) -> list[float]:
+    """From (class, threshold, 3) counts. With few objects a class keeps near the common choice."""
+
+    def best(own: Array, otherwise: float) -> float:
+        nearness = np.exp(-0.5 * (np.subtract.outer(*[OBJECT_THRESHOLDS] * 2) / _SMOOTHING) ** 2)
+        curve = nearness @ _jaccard(*own.T) / nearness.sum(axis=1)
+        say = own[0, 2] / (own[0, 2] + _OBJECTS_FOR_HALF_A_SAY) * curve.any()
+        return float(say * OBJECT_THRESHOLDS[curve.argmax()] + (1 - say) * otherwise)
+
+    common = best(counts.sum(axis=0), DEFAULT_OBJECT_THRESHOLD)
+    return [round(best(own, common) if len(counts) > 1 else common, 3) for own in counts]
 
 
 def best_min_area(shared: Array, predicted: Array, true: float) -> int:

@@ -1,8 +1,8 @@
-"""What `score` is given, in one form: polygons by scene and class, in the labels' coordinates."""
+"""What `score` is given, as polygons in the labels' coordinates or as objects, by scene."""
 
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,21 @@ from satseg.core.description import LabelSpec
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.features import Features
 from satseg.core.grid import Grid, apply_affine, reproject
-from satseg.core.rules import Role
+from satseg.core.objects import Objects
+from satseg.core.rules import Role, Task
+from satseg.core.tables import TABLE_SUFFIXES, has_columns, tables_in
 from satseg.core.types import Geometries, Mask, PathLike
 from satseg.core.vector_files import VECTOR_SUFFIXES, Contents, read_contents, read_vectors
 from satseg.core.window import Window
 from satseg.datasets.dataset import Dataset
-from satseg.datasets.dstl import DstlDataset, WktTable
-from satseg.datasets.tables import TABLE_SUFFIXES, tables_in
+from satseg.datasets.dstl import WKT_COLUMNS, DstlDataset, WktTable
 from satseg.imagery.scene import Scene
 from satseg.vectors.adjoining import mosaics
 from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of, strips
 from satseg.vectors.cracks import Strip
-from satseg.vectors.geometry import dissolve, repair
+from satseg.vectors.geometry import as_array, dissolve, repair
 from satseg.vectors.mosaic import PolygonOptions, pixel_polygons
+from satseg.vectors.safe_passage import SafePassageFile
 from satseg.vectors.tracer import Tracer
 from satseg.vectors.vector_labels import VectorFile
 
@@ -41,10 +43,22 @@ class Outcome:
     seen: Callable[[str], Geometries]
 
 
-def open_result(result: Result, data: Dataset, options: PolygonOptions) -> Outcome:
+@dataclass(frozen=True)
+class Detections:
+    """`objects` gives those of a scene, under the data's class names."""
+
+    roles: Mapping[str, Role]
+    classes: Sequence[str]
+    objects: Callable[[str], Objects]
+
+
+def open_result(
+    result: Result, data: Dataset, options: PolygonOptions, task: Task | None = None
+) -> Outcome | Detections:
+    """`task` is for vectors that do not say themselves whether they are areas or objects."""
     if isinstance(result, Features):
         _refuse(options)
-        return _from_vectors(result.to_geodataframe(), result.contents, "the features", data)
+        return _from_vectors(result.to_geodataframe(), result.contents, "the features", data, task)
     if isinstance(result, str | Path) and not Path(result).is_dir():
         path = Path(result)
         if not path.exists():
@@ -54,16 +68,16 @@ def open_result(result: Result, data: Dataset, options: PolygonOptions) -> Outco
         if path.suffix.lower() in (*TABLE_SUFFIXES, *VECTOR_SUFFIXES):
             _refuse(options)
         if _is_table(path):
-            return _from_submission(path, data)
+            return _from_table(path, data)
         if path.suffix.lower() in VECTOR_SUFFIXES:
-            return _from_vectors(read_vectors(path), read_contents(path), path, data)
-    return _from_rasters(open_predictions(result), data, options)
+            return _from_vectors(read_vectors(path), read_contents(path), path, data, task)
+    return raster_outcome(result, data, options)
 
 
 def _refuse(options: PolygonOptions) -> None:
     if given := options.model_dump(exclude_defaults=True):
         raise InputError(
-            f"{listing(given)} cannot change finished polygons. Score the PRED folder."
+            f"{listing(given)} cannot change finished shapes. Make them again, or score PRED."
         )
 
 
@@ -74,15 +88,20 @@ def _is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES
 
 
-def _from_submission(path: Path, data: Dataset) -> Outcome:
-    if not isinstance(data, DstlDataset):
-        raise InputError(f"{path} is a submission, so score it against a DSTL folder.")
+def _from_table(path: Path, data: Dataset) -> Outcome | Detections:
+    if has_columns(path, ("class", "detections")) or not isinstance(data, DstlDataset):
+        if has_columns(path, WKT_COLUMNS):
+            raise InputError(f"{path} is a submission, so score it against a DSTL folder.")
+        file = SafePassageFile(str(path), data, [*data.classes, *data.labels.codes])
+        names = data.labels.match_classes(sorted(file.values), path)
+        return _detections(file, dict.fromkeys(sorted(file.scene_ids), "new"), names, data)
     table = WktTable(path)
     roles: dict[str, Role] = dict.fromkeys(table.rows, "new")
-    return Outcome(roles, data.classes, table.polygons, lambda i: _with_imagery(data[i]))
+    return Outcome(roles, data.classes, table.polygons, lambda i: with_imagery(data[i]))
 
 
-def _from_rasters(maps: Sequence[ClassMap], data: Dataset, options: PolygonOptions) -> Outcome:
+def raster_outcome(predictions: Predictions, data: Dataset, options: PolygonOptions) -> Outcome:
+    maps = open_predictions(predictions)
     by_scene = {found.scene: found for found in data.labels.adopt(maps)}
 
     def placed(polygons: Geometries, found: ClassMap) -> Geometries:
@@ -107,15 +126,17 @@ def _from_rasters(maps: Sequence[ClassMap], data: Dataset, options: PolygonOptio
         found = by_scene[scene_id]
         # Another tool's nodata may be ground that it merely gave up on.
         if found.provenance is None:
-            return _with_imagery(data[scene_id])
+            return with_imagery(data[scene_id])
         return placed(_outline(found.grid, lambda window: found.read(window).valid), found)
 
     return Outcome(roles_of(maps), by_scene[maps[0].scene].object_classes, polygons, seen)
 
 
 def _from_vectors(
-    table: Any, contents: Contents | None, origin: PathLike, data: Dataset
-) -> Outcome:
+    table: Any, contents: Contents | None, origin: PathLike, data: Dataset, task: Task | None
+) -> Outcome | Detections:
+    if contents and contents.shapes:  # GeoJSON claims degrees, whatever it holds
+        table = table.set_crs(None, allow_override=True)
     file = VectorFile(str(origin), _class_source(table, origin, data), table)
     listed = (
         contents.scenes if contents else dict.fromkeys(file.scene_ids or data.labelled_ids, "new")
@@ -123,6 +144,17 @@ def _from_vectors(
     roles: dict[str, Any] = dict(listed)
     names = data.labels.match_classes(contents.classes if contents else sorted(file.values), origin)
     ids = [scene_id for scene_id in roles if scene_id in data]
+    for scene_id, shape in contents.shapes.items() if contents else ():
+        if scene_id in data and shape != data[scene_id].grid.shape:
+            raise InputError(
+                f"{origin} is in the pixels of a {shape} raster, and scene {scene_id} is "
+                f"{data[scene_id].grid.shape}. Score the PRED folder."
+            )
+    if task is None and not contents and file.task == "segmentation":
+        task = data.labels.task
+    if (task or (contents or file).task) == "detection":
+        return _detections(file, roles, names, data)
+    file.require_areas()
     # An object that crosses into an adjoining scene is listed under only one of the two.
     same_map = {
         ids[index]: [ids[other] for other in group] + sorted(roles.keys() - data.keys())
@@ -132,11 +164,6 @@ def _from_vectors(
 
     def polygons(scene_id: str) -> dict[str, Geometries]:
         scene = data[scene_id]
-        if contents and contents.shapes.get(scene_id, scene.grid.shape) != scene.grid.shape:
-            raise InputError(
-                f"{origin} is in the pixels of a {contents.shapes[scene_id]} raster, and scene "
-                f"{scene_id} is {scene.grid.shape}. Score the PRED folder."
-            )
         by_value = file.on(scene, same_map[scene_id] if scene.grid.crs else ())
         to_labels = data.labels.placement(scene_id, scene.grid) @ ~scene.grid.transform
         moved = not to_labels.almost_equals(to_labels.identity(), 1e-6)
@@ -150,7 +177,20 @@ def _from_vectors(
             by_class[name] = shapes
         return by_class
 
-    return Outcome(roles, list(names.values()), polygons, lambda i: _with_imagery(data[i]))
+    return Outcome(roles, list(names.values()), polygons, lambda i: with_imagery(data[i]))
+
+
+def _detections(
+    file: VectorFile | SafePassageFile,
+    roles: Mapping[str, Role],
+    names: Mapping[str, str],
+    data: Dataset,
+) -> Detections:
+    def objects(scene_id: str) -> Objects:
+        found = file.objects_on(data[scene_id], [scene_id])
+        return replace(found, classes=as_array(*map(names.get, found.classes)))
+
+    return Detections(roles, list(names.values()), objects)
 
 
 def _class_source(table: Any, origin: PathLike, data: Dataset) -> LabelSpec:
@@ -168,7 +208,7 @@ def _class_source(table: Any, origin: PathLike, data: Dataset) -> LabelSpec:
     return spec.model_copy(update=source)
 
 
-def _with_imagery(scene: Scene) -> Geometries:
+def with_imagery(scene: Scene) -> Geometries:
     outline = _outline(scene.grid, lambda window: scene.validity(scene.present_bands, window))
     return repair(apply_affine(outline, scene.grid.transform))[0]
 

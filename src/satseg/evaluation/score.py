@@ -1,4 +1,4 @@
-"""The competition's metric: for each class, shared area over united area, pooled over scenes."""
+"""Scoring a result: for each class, what is shared over what is united, pooled over scenes."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -9,11 +9,13 @@ import numpy as np
 
 from satseg.core.errors import InputError, listing, require_known
 from satseg.core.progress import progress_bar
+from satseg.core.rules import Task
 from satseg.core.threads import map_ahead
 from satseg.core.types import Array, Geometries
 from satseg.datasets.dataset import Dataset, Selection
 from satseg.datasets.opening import Data, open_dataset
-from satseg.evaluation.results import Outcome, Result, open_result
+from satseg.evaluation.counting import Comparison
+from satseg.evaluation.results import Detections, Outcome, Result, open_result
 from satseg.evaluation.summary import Score
 from satseg.vectors.geometry import clip, shared_area, total_area
 from satseg.vectors.labels import Truth
@@ -28,29 +30,37 @@ def score(
     *,
     scenes: Selection = None,
     regions: Mapping[str, Geometries | None] | None = None,
+    task: Task | None = None,
     **options: Any,
 ) -> Score:
     """Score a PRED folder, `Raster`s, `Features`, a vector file or a submission against labels.
 
     It covers the labelled scenes that were predicted, empty ones too; `regions` narrows each to
-    some polygons. `options` are those of `satseg.polygonize`.
+    some polygons. Objects are matched one to one; `task` says whether the polygons of another tool
+    are objects, if not as the labels are. `options` are those of `satseg.polygonize`.
     """
     dataset, settings = open_dataset(data), PolygonOptions.parse(options, "score")
     classes = settings.classes or dataset.classes
     require_known("class", classes, dataset.classes)
-    outcome = open_result(result, dataset, settings.model_copy(update={"classes": None}))
+    outcome = open_result(result, dataset, settings.model_copy(update={"classes": None}), task)
+    if isinstance(outcome, Outcome):
+        dataset.labels.require_areas()
     ids = _scored_scenes(outcome, dataset, scenes)
     if absent := [name for name in classes if name not in outcome.classes]:
         log.warning("scored as empty, as they were not predicted: %s", listing(absent))
 
-    def areas_of(scene_id: str) -> Array:
-        return _scene_areas(outcome, dataset, scene_id, classes, (regions or {}).get(scene_id))
+    def scene_score(scene_id: str) -> Score:
+        region = (regions or {}).get(scene_id)
+        if isinstance(outcome, Detections):
+            return Comparison(outcome.objects(scene_id), dataset, scene_id, classes, region).score()
+        return Score(classes, {scene_id: _scene_areas(outcome, dataset, scene_id, classes, region)})
 
-    measured = progress_bar(iterable=map_ahead(areas_of, ids), total=len(ids), unit="scene")
-    areas = dict(zip(ids, measured, strict=True))
+    measured = progress_bar(iterable=map_ahead(scene_score, ids), total=len(ids), unit="scene")
+    scores = dict(zip(ids, measured, strict=True))
 
     def pooled(ids: Sequence[str], *, is_training_ground: bool) -> Score | None:
-        return Score(classes, {i: areas[i] for i in ids}, is_training_ground) if ids else None
+        parts = [scores[scene_id] for scene_id in ids]
+        return replace(Score.joined(parts), is_training_ground=is_training_ground) if ids else None
 
     trained = pooled([i for i in ids if outcome.roles[i] == "train"], is_training_ground=True)
     fresh = pooled([i for i in ids if outcome.roles[i] != "train"], is_training_ground=False)
@@ -59,7 +69,7 @@ def score(
     return headline
 
 
-def _scored_scenes(outcome: Outcome, data: Dataset, scenes: Selection) -> list[str]:
+def _scored_scenes(outcome: Outcome | Detections, data: Dataset, scenes: Selection) -> list[str]:
     labelled = set(data.labels.ids)
     wanted = list(outcome.roles) if scenes is None else data.select(scenes, outcome.roles)
     if missing := [i for i in wanted if i in labelled and i not in outcome.roles]:

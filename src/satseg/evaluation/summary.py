@@ -1,7 +1,7 @@
 """Scores by class, pooled over scenes, and how far other scenes might move them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,10 +14,11 @@ _RESAMPLES = 2000
 _INTERVAL_PERCENTILES = 2.5, 97.5
 
 Interval = tuple[float, float] | None
+Table = list[list[str]]
 
 
 class ClassScore(NamedTuple):
-    """Areas summed over scenes. A ratio with nothing to measure is None."""
+    """Areas or counts, summed over scenes. A ratio with nothing to measure is None."""
 
     shared: float
     predicted: float
@@ -35,6 +36,10 @@ class ClassScore(NamedTuple):
     def recall(self) -> float | None:
         return self.shared / self.true if self.true else None
 
+    @property
+    def f1(self) -> float | None:
+        return 2 * self.shared / (self.predicted + self.true) if self.true else None
+
     def to_dict(self) -> dict[str, float | None]:
         return {"jaccard": self.jaccard, "precision": self.precision, "recall": self.recall}
 
@@ -47,6 +52,26 @@ class Score:
     areas: Mapping[str, Array]  # by scene: (class, 3), as in `ClassScore`
     is_training_ground: bool = False
     trained_on: "Score | None" = None
+
+    @staticmethod
+    def joined(parts: Sequence["Score"]) -> "Score":
+        """The score of all their ground. Parts of one scene add up."""
+        areas: dict[str, Array] = {}
+        for scene_id, own in (item for part in parts for item in part.areas.items()):
+            areas[scene_id] = own + areas.get(scene_id, 0)
+        return replace(parts[0], areas=dict(sorted(areas.items())))
+
+    @staticmethod
+    def from_tallies(tallies: Mapping[str, Any]) -> "Score":
+        areas = {scene_id: np.array(own) for scene_id, own in tallies["areas"].items()}
+        return (ObjectScore if "radii" in tallies else Score)(**{**tallies, "areas": areas})
+
+    def tallies(self) -> dict[str, Any]:
+        """What the figures are computed from, ready for JSON."""
+        kept = {
+            own.name: getattr(self, own.name) for own in fields(self) if own.name != "trained_on"
+        }
+        return kept | {"areas": {scene_id: own.tolist() for scene_id, own in self.areas.items()}}
 
     @property
     def scenes(self) -> tuple[str, ...]:
@@ -76,7 +101,7 @@ class Score:
         columns = list(range(len(self.names))) if name is None else [self.names.index(name)]
         if (self._by_scene[:, columns, 2] > 0).any(axis=1).sum() < 2:
             return None
-        values = self._resampled_jaccards[:, columns].mean(axis=1).compressed()
+        values = self._headline(self._resampled[:, columns]).compressed()
         low, high = np.percentile(values, _INTERVAL_PERCENTILES).tolist()
         return low, high
 
@@ -93,43 +118,125 @@ class Score:
             "trained_on": self.trained_on and self.trained_on.to_dict(),
         }
 
-    def __repr__(self) -> str:
-        width = max(map(len, [*self.classes, "class"]))
-
-        def line(name: str, interval: Interval, *values: float | None) -> str:
-            jaccard, *others = ("-" if value is None else f"{value:.4f}" for value in values)
-            return _row(
-                name,
-                width,
-                jaccard,
-                "{:.2f} to {:.2f}".format(*interval) if interval else "-",
-                *others,
-            )
-
-        count = f"{len(self.scenes)} scene{'s' * (len(self.scenes) > 1)}"
-        lines = [
-            count
-            + " that the model was trained on (no measure of new ground)" * self.is_training_ground,
-            _row("class", width, "jaccard", "95% interval", "precision", "recall"),
-            *(line(n, self.interval(n), *c.to_dict().values()) for n, c in self.classes.items()),
-            line("mean", self.interval(), self.mean_jaccard),
+    def tables(self) -> list[Table]:
+        """The figures as rows of text, each table under its header."""
+        rows = [
+            [name, _figure(own.jaccard), _span(self.interval(name))]
+            + [_figure(value) for value in (own.precision, own.recall)]
+            for name, own in self.classes.items()
         ]
+        mean = ["mean", _figure(self.mean_jaccard), _span(self.interval()), "", ""]
+        return [[["class", "jaccard", "95% interval", "precision", "recall"], *rows, mean]]
+
+    def __repr__(self) -> str:
+        count = f"{len(self.scenes)} scene{'s' * (len(self.scenes) > 1)}"
+        caveat = " that the model was trained on (no measure of new ground)"
+        lines = [count + caveat * self.is_training_ground, "\n\n".join(map(aligned, self.tables()))]
         if self.unscored:
             lines.append(f"cannot be scored, as this ground has none: {listing(self.unscored)}")
         return "\n".join(lines) + (f"\n\n{self.trained_on}" if self.trained_on else "")
 
     @cached_property
     def _by_scene(self) -> Array:
-        return np.array(list(self.areas.values()))
+        return np.array(list(self.areas.values()))[..., :3]
+
+    def _headline(self, resampled: Array) -> Any:
+        return _jaccards(resampled).mean(axis=1)
 
     @cached_property
-    def _resampled_jaccards(self) -> Any:
-        """As (resample, class), masked where a resample's scenes lack the class."""
+    def _resampled(self) -> Array:
+        """The sums of scenes drawn with replacement, as (resample, class, 3)."""
         count, random = len(self.areas), np.random.default_rng(0)
         draws = (random.integers(count, size=count) for _ in range(_RESAMPLES))
-        shared, predicted, true = np.array([self._by_scene[d].sum(axis=0) for d in draws]).T
-        return (shared / np.ma.masked_where(true == 0, predicted + true - shared)).T
+        return np.array([self._by_scene[drawn].sum(axis=0) for drawn in draws])
 
 
-def _row(name: str, width: int, *cells: str) -> str:
-    return f"{name:<{width}}" + "".join(f"{cell:>14}" for cell in cells)
+@dataclass(frozen=True, eq=False, repr=False)
+class ObjectScore(Score):
+    """Objects matched one to one within each class's radius, in `unit`.
+
+    After the three counts, a row of `areas` has the summed distance of the matches, the false
+    objects, and the class's row of the confusion table.
+    """
+
+    radii: Sequence[float] = ()
+    unit: str = "px"
+
+    @property
+    def pooled(self) -> ClassScore:
+        """The counts of all classes together."""
+        return ClassScore(*self._totals[:, :3].sum(axis=0).tolist())
+
+    @property
+    def confusion(self) -> dict[str, dict[str, int]]:
+        """By true class, what its objects were taken for. The empty name stands for nothing."""
+        counts = np.vstack([self._totals[:, 5:], [*self._totals[:, 4], 0]]).astype(int).tolist()
+        names = [*self.names, ""]
+        return {n: dict(zip(names, row, strict=True)) for n, row in zip(names, counts, strict=True)}
+
+    def position_error(self, name: str | None = None) -> float | None:
+        """The mean distance of the matches, of one class or of all."""
+        own = self._totals if name is None else self._totals[[self.names.index(name)]]
+        matches, distance = own[:, [0, 3]].sum(axis=0).tolist()
+        return distance / matches if matches else None
+
+    def to_dict(self) -> dict[str, Any]:
+        def figures(name: str | None, counts: ClassScore) -> dict[str, Any]:
+            whole = dict(zip(("matched", "predicted", "true"), map(int, counts), strict=True))
+            error = {"f1": counts.f1, "position_error": self.position_error(name)}
+            return counts.to_dict() | error | whole | {"interval": self.interval(name)}
+
+        classes = {
+            name: figures(name, counts) | {"radius": radius}
+            for (name, counts), radius in zip(self.classes.items(), self.radii, strict=True)
+        }
+        rest = {"unit": self.unit, "classes": classes, "confusion": self.confusion}
+        return figures(None, self.pooled) | super().to_dict() | rest
+
+    def tables(self) -> list[Table]:
+        def row(name: str | None, own: ClassScore, radius: str) -> list[str]:
+            ratios = map(_figure, (own.precision, own.recall, own.f1))
+            counts = (f"{count:.0f}" for count in (own.true, own.predicted))
+            error = _figure(self.position_error(name), 2)
+            jaccard = _figure(own.jaccard), _span(self.interval(name))
+            return [name or "pooled", *jaccard, *ratios, *counts, error, radius]
+
+        header = ["class", "jaccard", "95% interval", "precision", "recall", "f1", "true", "found"]
+        classes = zip(self.classes.items(), self.radii, strict=True)
+        figures = [
+            [*header, f"error, {self.unit}", "radius"],
+            *(row(name, own, f"{radius:g}") for (name, own), radius in classes),
+            row(None, self.pooled, ""),
+        ]
+        taken = ([n or "nothing", *map(str, own.values())] for n, own in self.confusion.items())
+        return [figures, [["true / found", *self.names, "nothing"], *taken]]
+
+    def _headline(self, resampled: Array) -> Any:
+        return _jaccards(resampled.sum(axis=1))
+
+    @cached_property
+    def _totals(self) -> Array:
+        return np.asarray(np.sum(list(self.areas.values()), axis=0))
+
+
+def aligned(table: Table) -> str:
+    """A table as lines of text: names to the left, figures to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    lines = (
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table
+    )
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _jaccards(sums: Array) -> Any:
+    """Masked where the truth has nothing."""
+    shared, predicted, true = np.moveaxis(sums, -1, 0)
+    return shared / np.ma.masked_where(true == 0, predicted + true - shared)
+
+
+def _figure(value: float | None, decimals: int = 4) -> str:
+    return "-" if value is None else f"{value:.{decimals}f}"
+
+
+def _span(interval: Interval) -> str:
+    return "{:.2f} to {:.2f}".format(*interval) if interval else "-"

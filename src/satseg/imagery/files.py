@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -15,11 +16,13 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.vrt import WarpedVRT
 
 from satseg.core.description import Header, ImageSpec, Remembered
+from satseg.core.digests import digest, file_digest
 from satseg.core.errors import InputError
 from satseg.core.geotiff import gdal_window, grid_of, reading
 from satseg.core.grid import Grid
 from satseg.core.types import Array, Mask, Pixels
 from satseg.core.window import Window
+from satseg.imagery.finding import without_query
 from satseg.imagery.naming import band_scaling, header_of, inherit, name_bands
 
 FILL_SIDE_PX = 9  # an all-zero square of this side is fill; anything smaller may be a shadow
@@ -77,6 +80,18 @@ class ImageFile:
     @property
     def path(self) -> str:
         return self.spec.path
+
+    @property
+    def digest(self) -> str:
+        """Of its pixels and how they are read. A URL's pixels are taken never to change."""
+        with self._dataset() as dataset:  # a VRT lists its sources, and a GIS adds statistics
+            parts = [name for name in dataset.files if not name.endswith((".aux.xml", ".ovr"))]
+        contents = (
+            file_digest(name) if Path(name).is_file() else without_query(name)
+            for name in parts or [self.path]
+        )
+        grid = self.grid.shape, self.grid.transform[:6], self.grid.crs and self.grid.crs.to_string()
+        return digest(grid, self.bands, self.scales, self.offsets, self.nodata, *contents)
 
     def read(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from satseg.core.digests import digest
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.grid import Grid, reproject_outline
 from satseg.core.raster import Raster
@@ -71,6 +72,11 @@ class Scene:
     def shifts(self) -> dict[str, Shift]:
         """What registration found for each file, by path."""
         return {file.path: self._shift(file) for file in self.files if file.exists}
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with the files' content or their description, and not with where they lie."""
+        return digest(self.register_bands, *(file.digest for file in self.sources if file.exists))
 
     def has(self, name: str) -> bool:
         return name in self._catalogue[0]

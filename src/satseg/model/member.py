@@ -1,5 +1,6 @@
 """One network with its settings, predicting a scene at its own pixel size."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -40,7 +41,8 @@ class Member:
 
     @property
     def tiling(self) -> Tiling:
-        return Tiling(self.spec.tile_px, self.spec.margin_px, size_multiple(self.network))
+        spec = self.spec
+        return Tiling(spec.tile_px, spec.margin_px, size_multiple(self.network), spec.is_mirrored)
 
     def grid(self, scene: Scene) -> Grid:
         spec = self.spec
@@ -52,6 +54,7 @@ class Member:
             tuned(self.network, hardware),
             hardware,
             exclusive=self.spec.exclusive,
+            boxes=bool(self.spec.boxes),
             tta=options.tta or self.spec.tta,
             mean=self.spec.tta_mean,
         )
@@ -67,10 +70,13 @@ class ReadyMember:
     hardware: Hardware
     range_check: bool
 
-    def reader(self, scene: Scene, region: Geometries | None = None) -> Callable[[Window], Array]:
-        """Probabilities for windows of the scene's grid, which must be asked for row by row.
+    def reader(
+        self, scene: Scene, region: Geometries | None, onto: Grid, within: Window, halo_px: int = 0
+    ) -> Callable[[Window], Array]:
+        """The classes' maps, and then any of boxes, for the blocks of `within` on the grid `onto`.
 
-        Tiles with no valid pixel, or outside `region` (in map coordinates), are skipped.
+        Blocks must be asked for row by row, and may be grown by `halo_px`. Tiles with no valid
+        pixel, or outside `region` (in map coordinates), are skipped.
         """
         spec, grid, tiling = self.member.spec, self.member.grid(scene), self.member.tiling
         unchecked = self.range_check and not self._check(scene, sample_values(scene, spec.inputs))
@@ -84,14 +90,25 @@ class ReadyMember:
                 unchecked = not self._check(scene, raster.array[:, raster.valid])
             return spec.standardise(raster) if raster.valid.any() else None
 
+        to_working = ~grid.transform @ onto.transform
+        reach = (
+            halo_px
+            if grid == onto
+            else math.ceil((halo_px + 1) * max(to_working.a, to_working.e)) + KERNEL_REACH_PX
+        )
+        corners = [to_working @ corner for corner in (within[1::-1], within[:1:-1])]
+        (left, top), (right, bottom) = np.rint(corners).astype(int).tolist()
+        needed = Window(top, left, bottom, right).grown(reach + (grid != onto))
         batch_size = fitting_batch_size(tiling, self.hardware)
-        tiles = predict_tiles(self.network, read, grid.shape, tiling, batch_size)
-        mosaic = Mosaic(tiles, spec.outputs, 0 if grid == scene.grid else 2 * KERNEL_REACH_PX + 2)
+        tiles = predict_tiles(self.network, read, grid.shape, tiling, batch_size, needed)
+        mosaic, count = Mosaic(tiles, spec.outputs, 2 * reach), len(spec.classes)
 
         def on_working_grid(window: Window) -> Pixels:
-            return Pixels(mosaic.read(window)[: len(spec.classes)], np.ones(window.shape, bool))
+            maps = mosaic.read(window)
+            maps = np.delete(maps, count, axis=0) if spec.boxes else maps[:count]  # the background
+            return Pixels(maps, np.ones(window.shape, bool))
 
-        return lambda window: resample(on_working_grid, grid, scene.grid, window).values
+        return lambda window: resample(on_working_grid, grid, onto, window).values
 
     def _check(self, scene: Scene, values: Array) -> bool:
         """Check the range of these pixels, and say whether there were any."""

@@ -1,29 +1,27 @@
 """A trained model: members whose maps combine on the scene's grid."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from satseg.core.errors import InputError, listing
-from satseg.core.geotiff import DRAFT_BLOCK_PX, bounded_cache
-from satseg.core.raster import Raster, write_prediction
-from satseg.core.rules import Decoding, Provenance, Role, Rule
-from satseg.core.types import Array, Geometries, PathLike, Pixels
-from satseg.core.window import Window
+from satseg.core.errors import InputError, listing, require_known
+from satseg.core.features import Features
+from satseg.core.geotiff import bounded_cache
+from satseg.core.raster import Raster
+from satseg.core.rules import Decoding, Role, Rule, Task
+from satseg.core.schema import split_names
+from satseg.core.types import PathLike
+from satseg.core.vector_files import Contents
 from satseg.evaluation.summary import Score
-from satseg.imagery.indices import normalised_difference
 from satseg.imagery.scene import Scene
-from satseg.model.blend import blend
+from satseg.model.detector import Detector, above
 from satseg.model.member import Member, PredictOptions
+from satseg.model.predictor import Predictor
 from satseg.model.spec import ModelSpec, fingerprint
 from satseg.model.storage import checksum, read_model, tensors_of, write_model
-
-Source = Callable[[Scene, Geometries | None], Callable[[Window], Array]]
-"""What gives a member's probabilities, as `ReadyMember.reader` does."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +38,15 @@ class Model:
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for m in self.spec.members for name in m.classes))
+
+    @property
+    def task(self) -> Task:
+        return self.spec.members[0].task
+
+    @property
+    def has_boxes(self) -> bool:
+        """Whether it gives each object a size."""
+        return all(member.boxes for member in self.spec.members)
 
     @property
     def object_classes(self) -> tuple[str, ...]:
@@ -84,7 +91,60 @@ class Model:
         raster = self.predictor(PredictOptions.parse(options, "predict")).in_memory(scene)
         return raster.masks() if masks else raster
 
-    def predictor(self, options: PredictOptions) -> "Predictor":
+    def detect(
+        self, scene: Scene, *, thresholds: Mapping[str, float] | None = None, **options: Any
+    ) -> Features:
+        """The scene's objects, as points or boxes. Other options are those of `predict`."""
+        if not isinstance(scene, Scene):
+            raise InputError("detect takes a Scene, from satseg.open_scene or a Dataset.")
+        detector = self.detector(PredictOptions.parse(options, "detect"))
+        levels = self.thresholds(thresholds)
+        found = above(detector.candidates(scene), levels)
+        features = Features.of_objects(found, scene.id, scene.grid, scene.grid.crs)
+        return Features.joined([features], scene.grid.crs, self.contents([scene], self.classes))
+
+    def thresholds(
+        self, changes: Mapping[str, float] | None = None, classes: Sequence[str] | None = None
+    ) -> dict[str, float]:
+        """The score above which an object of each wanted class counts."""
+        wanted = split_names(classes or self.classes)
+        require_known("class", [*wanted, *(changes or ())], self.classes)
+        rules = {n: Rule.parse({"threshold": p}, f"class {n}") for n, p in (changes or {}).items()}
+        decoding = Decoding(rules=self.spec.decoding.rules | rules)
+        return {name: decoding.object_threshold(name) for name in wanted}
+
+    def contents(self, scenes: Sequence[Scene], classes: Sequence[str]) -> Contents:
+        """What a file of its detections says about itself."""
+        return Contents(
+            scenes={scene.id: self.role(scene) for scene in scenes},
+            classes=tuple(classes),
+            shapes={scene.id: scene.grid.shape for scene in scenes if not scene.grid.is_placed},
+            task="detection",
+            geometry_type="Polygon" if self.has_boxes else "Point",
+        )
+
+    def read_cache(self, scene: Scene) -> AbstractContextManager[Any]:
+        """Tiles side by side share the strips of an untiled file, which should be decoded once."""
+        share = max(
+            (m.tiling.tile_px + 4 * m.tiling.margin_px) / m.grid(scene).shape[0]
+            for m in self.members
+        )
+        striped_mb = sum(file.striped_bytes for file in scene.files) / 2**20
+        return bounded_cache(1.25 * min(share, 1) * striped_mb)
+
+    def require_task(self, task: Task) -> None:
+        if self.task != task:
+            does, verb = (
+                ("finds objects", "detect") if task == "segmentation" else ("maps areas", "predict")
+            )
+            raise InputError(f"this model {does}. Run it with `{verb}`.")
+
+    def detector(self, options: PredictOptions) -> Detector:
+        self.require_task("detection")
+        return Detector(self, [member.ready(options) for member in self.members])
+
+    def predictor(self, options: PredictOptions) -> Predictor:
+        self.require_task("segmentation")
         return Predictor(self, [member.ready(options).reader for member in self.members])
 
     def save(self, path: PathLike) -> None:
@@ -103,6 +163,8 @@ def combine(models: Sequence[Model]) -> Model:
         raise InputError("give at least one model.")
     if len(models) == 1:
         return models[0]
+    if len({model.task for model in models}) > 1:
+        raise InputError("one model finds objects and another maps areas. Run them one by one.")
     specs = [model.spec for model in models]
     same_classes = len({frozenset(model.classes) for model in models}) == 1
     roles = {key: role for spec in specs for key, role in spec.roles.items()}
@@ -129,81 +191,8 @@ def _combined_rules(models: Sequence[Model]) -> dict[str, Rule]:
         for decoding in reversed(decodings):
             stated |= decoding.rule(name).model_dump(exclude_defaults=True)
         if "threshold" in stated:
-            stated["threshold"] = statistics.mean(d.threshold(name) for d in decodings)
+            detects = models[0].task == "detection"
+            level = Decoding.object_threshold if detects else Decoding.threshold
+            stated["threshold"] = statistics.mean(level(d, name) for d in decodings)
         rules[name] = Rule(**stated)
     return rules
-
-
-class Predictor:
-    """A model made ready to run. Memory and files are two sinks of one stream of blocks."""
-
-    def __init__(self, model: Model, sources: Sequence[Source]) -> None:
-        self.model, self._sources = model, sources
-
-    def in_memory(self, scene: Scene) -> Raster:
-        model, shape = self.model, scene.grid.shape
-        array, valid = np.empty((len(model.classes), *shape), np.float32), np.empty(shape, bool)
-        for window, pixels in self._blocks(scene, None):
-            array[window.slices], valid[window.slices] = pixels
-        return Raster(
-            array,
-            scene.grid,
-            model.classes,
-            valid,
-            scene.id,
-            model.spec.decoding,
-            self._provenance(scene),
-        )
-
-    def to_file(
-        self,
-        scene: Scene,
-        path: PathLike,
-        *,
-        masks: bool = False,
-        region: Geometries | None = None,
-        on_block: Callable[[Pixels], object] = lambda pixels: None,
-    ) -> None:
-        def blocks() -> Iterator[tuple[Window, Pixels]]:
-            for window, pixels in self._blocks(scene, region):
-                on_block(pixels)
-                yield window, pixels
-
-        model = self.model
-        with bounded_cache(self._row_of_tiles_mb(scene)):
-            write_prediction(
-                *(path, blocks(), scene.grid, model.classes, model.spec.decoding),
-                self._provenance(scene),
-                masks=masks,
-            )
-
-    def _provenance(self, scene: Scene) -> Provenance:
-        return Provenance(model=self.model.id, role=self.model.role(scene))
-
-    def _row_of_tiles_mb(self, scene: Scene) -> float:
-        """Tiles side by side share the strips of an untiled file, which should be decoded once."""
-        share = max(
-            (m.tiling.tile_px + 4 * m.tiling.margin_px) / m.grid(scene).shape[0]
-            for m in self.model.members
-        )
-        return 1.25 * min(share, 1) * sum(file.striped_bytes for file in scene.files) / 2**20
-
-    def _blocks(self, scene: Scene, region: Geometries | None) -> Iterator[tuple[Window, Pixels]]:
-        classes, inputs = self.model.classes, self.model.inputs
-        self.model.require_inputs(scene)
-        readers = [source(scene, region) for source in self._sources]
-        # Blocks that coincide with tiles free each at once; otherwise a row of tiles is held.
-        side = max(self.model.spec.members[0].tile_px // DRAFT_BLOCK_PX, 1) * DRAFT_BLOCK_PX
-        for window in scene.grid.window.blocks(side, side):
-            opinions = zip(self.model.spec.members, (r(window) for r in readers), strict=True)
-            maps = blend(list(opinions), classes)
-            self._apply_band_rules(maps, scene, window)
-            valid = scene.validity(inputs, window)
-            yield window, Pixels(maps if valid.all() else maps * valid, valid)
-
-    def _apply_band_rules(self, maps: Array, scene: Scene, window: Window) -> None:
-        for rule in self.model.spec.band_rules:
-            present = normalised_difference(*scene.read(rule.bands, window).array) > rule.above
-            if self.model.spec.decoding.exclusive:
-                maps *= ~present
-            maps[[self.model.classes.index(name) for name in rule.classes]] = present

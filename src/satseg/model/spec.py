@@ -1,7 +1,7 @@
 """All that a model file says beside its weights. Saved models depend on these schemas."""
 
 import hashlib
-from typing import Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +12,11 @@ from satseg.core.description import Layout
 from satseg.core.errors import InputError
 from satseg.core.grid import Grid
 from satseg.core.raster import Raster
-from satseg.core.rules import BandRule, Decoding, Role
+from satseg.core.rules import BandRule, Decoding, Role, Task
 from satseg.core.schema import NonNegative, Positive, Schema
 from satseg.core.types import Array
 from satseg.imagery.scene import Scene
+from satseg.nets.maps import BOX_CHANNELS
 
 FORMAT_VERSION = 1
 _SAME_PIXEL_SIZE = 1.25  # a sensor's pixels vary this much with view angle and latitude
@@ -56,6 +57,10 @@ class MemberSpec(Schema):
     ensemble: str | None = None  # members of one ensemble combine by a geometric mean
     weights: dict[str, NonNegative] = Field(default_factory=dict)  # in that mean; by default 1
 
+    task: Task = "segmentation"
+    peak_px: Annotated[float, Field(ge=0.5, le=16)] = 2
+    boxes: Literal["upright", "oriented"] | None = None
+
     @model_validator(mode="after")
     def _statistics_for_each_input(self) -> Self:
         if not len(self.inputs) == len(self.means) == len(self.spreads):
@@ -64,7 +69,12 @@ class MemberSpec(Schema):
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) + self.has_background
+        return len(self.classes) + self.has_background + BOX_CHANNELS * bool(self.boxes)
+
+    @property
+    def is_mirrored(self) -> bool:
+        """A mirror makes anything symmetric, which a detector takes for an object on the border."""
+        return self.task == "segmentation"
 
     def standardise(self, raster: Raster) -> Array:
         """The network's input."""

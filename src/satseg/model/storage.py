@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from satseg.core.atomic import atomic_path
+from satseg.core.digests import digest
 from satseg.core.errors import InputError, MissingError
 from satseg.core.types import PathLike
 from satseg.model.member import Member
-from satseg.model.spec import FORMAT_VERSION, ModelSpec
+from satseg.model.spec import FORMAT_VERSION, MemberSpec, ModelSpec
 from satseg.nets.build import build_network, load_weights
 
 MODEL_FILE = "model.safetensors"
@@ -48,7 +49,8 @@ def checksum(tensors: Mapping[str, Tensor]) -> str:
 def write_model(run: PathLike, spec: ModelSpec, members: Sequence[Member]) -> None:
     tensors = {key: tensor.clone() for key, tensor in tensors_of(members).items()}  # none shared
     # One key, since safetensors writes several in any order and equal models should be equal files.
-    record = json.loads(spec.model_dump_json()) | {"checksum": checksum(tensors)}
+    record = json.loads(spec.model_dump_json())
+    record |= {"checksum": checksum(tensors), "settings_checksum": digest(record)}
     with atomic_path(model_path(run)) as draft:
         draft.write_bytes(safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(record)}))
 
@@ -70,26 +72,29 @@ def read_model(run: PathLike) -> tuple[ModelSpec, list[Member]]:
             f"{path} has format version {record.get('format_version')}, and this satseg reads "
             f"{FORMAT_VERSION}. Upgrade satseg."
         )
-    expected = record.pop("checksum", None)
+    expected, of_settings = record.pop("checksum", None), record.pop("settings_checksum", None)
+    if of_settings not in (None, digest(record)):
+        raise InputError(f"{path} is damaged: its settings fail their checksum. Copy it again.")
     spec = ModelSpec.parse(record, path)
-    members = [_member(spec, index, tensors, path) for index in range(len(spec.members))]
+    members = [
+        build_member(own, _weights_of(n, tensors), path) for n, own in enumerate(spec.members)
+    ]
     if checksum(tensors) != expected:
         raise InputError(f"{path} is damaged: its weights fail their checksum. Copy it again.")
     return spec, members
 
 
-def _member(model: ModelSpec, index: int, tensors: Mapping[str, Tensor], path: Path) -> Member:
-    spec, prefix = model.members[index], f"{index}."
+def build_member(spec: MemberSpec, weights: Mapping[str, Tensor], origin: object) -> Member:
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random state
         network = build_network(
-            spec.architecture,
-            spec.encoder,
-            spec.width,
-            spec.inputs,
-            spec.outputs,
+            *(spec.architecture, spec.encoder, spec.width, spec.inputs, spec.outputs),
             pretrained=False,
             depth=spec.depth,
         )
-    own = {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
-    load_weights(network, own, str(path))
+    load_weights(network, weights, str(origin))
     return Member(spec, network.eval())
+
+
+def _weights_of(index: int, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    prefix = f"{index}."
+    return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}

@@ -1,10 +1,9 @@
-"""The eight symmetries of a square, and averaging predictions over them."""
+"""The eight symmetries of a square."""
 
 from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 TileNetwork = Callable[[Tensor], Tensor]
@@ -27,16 +26,3 @@ class Symmetry(NamedTuple):
 
 
 D4 = tuple(Symmetry(*parts) for parts in product([(), (-1,), (-2,), (-2, -1)], [False, True]))
-
-
-def averaged_over_d4(network: TileNetwork, *, geometric: bool) -> TileNetwork:
-    """Wrap a network that returns probabilities, so that it looks at all eight views."""
-
-    def average(tiles: Tensor) -> Tensor:
-        total = torch.zeros(())
-        for symmetry in D4:
-            view = symmetry.undo(network(symmetry.apply(tiles)))
-            total = total + (view.log() if geometric else view)
-        return (total / len(D4)).exp() if geometric else total / len(D4)
-
-    return average

@@ -70,7 +70,7 @@ def cpu_has_bfloat16() -> bool:
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         has_cuda, has_mps = torch.cuda.is_available(), torch.backends.mps.is_available()
-        return torch.device("cuda" if has_cuda else "mps" if has_mps else "cpu")
+        name = "cuda" if has_cuda else "mps" if has_mps else "cpu"
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:

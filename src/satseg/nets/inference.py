@@ -11,9 +11,10 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from satseg.core.config import Mean, Tta
 from satseg.core.errors import InputError, require_known
-from satseg.nets.d4 import TileNetwork, averaged_over_d4
+from satseg.nets.d4 import TileNetwork
 from satseg.nets.hardware import Hardware
 from satseg.nets.layers import FastElu, FrozenMerge, Merge
+from satseg.nets.maps import SHARES, Maps, averaged_over_d4, named_maps
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ def probability_network(
     hardware: Hardware,
     *,
     exclusive: bool = False,
+    boxes: bool = False,
     tta: str = "d4",
     mean: str = "arithmetic",
 ) -> TileNetwork:
@@ -32,10 +34,10 @@ def probability_network(
     require_known("tta", [tta], get_args(Tta))
     require_known("mean", [mean], get_args(Mean))
 
-    def one_view(tiles: Tensor) -> Tensor:
+    def one_view(tiles: Tensor) -> Maps:
         logits = forward(tiles)
         _require_same_size(logits, tiles)
-        return logits.float().softmax(dim=1) if exclusive else logits.float().sigmoid()
+        return named_maps(logits.float(), exclusive=exclusive, boxes=boxes)
 
     views = averaged_over_d4(one_view, geometric=mean == "geometric") if tta == "d4" else one_view
 
@@ -43,8 +45,9 @@ def probability_network(
         with torch.inference_mode(), hardware.autocast():
             tiles = hardware.upload(tiles).to(hardware.dtype, memory_format=torch.channels_last)
             maps = views(tiles)
-            # Geometric means of shares sum to less than one.
-            return maps / maps.sum(dim=1, keepdim=True).clamp(min=1e-30) if exclusive else maps
+            if exclusive:  # geometric means of shares sum to less than one
+                maps[SHARES] /= maps[SHARES].sum(dim=1, keepdim=True).clamp(min=1e-30)
+            return torch.cat(list(maps.values()), dim=1) if boxes else maps[SHARES]
 
     return network
 

@@ -38,6 +38,14 @@ class Muon(torch.optim.Optimizer):
                     self._move(weight, weight.grad, group["lr"], group["weight_decay"])
         self._adam.step()
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"momenta": list(self._momenta.values()), "adam": self._adam.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for momentum, saved in zip(self._momenta.values(), state_dict["momenta"], strict=True):
+            momentum.copy_(saved)
+        self._adam.load_state_dict(state_dict["adam"])
+
     def _move(self, weight: Tensor, gradient: Tensor, rate: float, decay: float) -> None:
         momentum = self._momenta[weight].lerp_(gradient, 1 - _MOMENTUM)
         # In this order of axes, channels-last weights flatten without a copy.

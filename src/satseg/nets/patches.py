@@ -32,6 +32,14 @@ class Draw(NamedTuple):
         return (self.angle, self.zoom) != (0, 1)
 
     @property
+    def turn(self) -> Array:
+        """The matrix from a step down and across the patch to one in the image."""
+        cos, sin = self.zoom * math.cos(self.angle), self.zoom * math.sin(self.angle)
+        signs = [-1 if axis in self.symmetry.flipped_axes else 1 for axis in (-2, -1)]
+        matrix: Array = np.array([[cos, -sin], [sin, cos]]) * signs
+        return matrix[:, ::-1] if self.symmetry.transposed else matrix
+
+    @property
     def reach(self) -> Window:
         """All the pixels that the patch is made of."""
         stretch = self.zoom * (abs(math.cos(self.angle)) + abs(math.sin(self.angle)))
@@ -74,8 +82,8 @@ class PixelStore:
             picture = table[own].view(*self._shapes[image], -1).permute(2, 0, 1)
             picture[window.slices] = torch.from_numpy(values).to(table.device)
 
-    def cut(self, draws: Sequence[Draw]) -> Batch:
-        """Beyond its image a patch is mirrored, and weighs nothing."""
+    def cut(self, draws: Sequence[Draw], *, mirrored: bool = True) -> Batch:
+        """Beyond its image a patch is `mirrored` or else zero, and weighs nothing."""
         warped = any(draw.is_warped for draw in draws)
         pixels, shares, inside = self._between_pixels(draws) if warped else self._on_pixels(draws)
 
@@ -90,7 +98,10 @@ class PixelStore:
         labels = gathered(self._labels).contiguous().float()
         targets, weights = labels[:, :-1], labels[:, -1:]
         targets.div_(weights.clamp(min=1e-3)).clamp_(max=1)
-        return Batch(gathered(self._inputs), targets, weights.div(255).mul_(inside[:, None]))
+        inputs = (
+            gathered(self._inputs) if mirrored else gathered(self._inputs).mul_(inside[:, None])
+        )
+        return Batch(inputs, targets, weights.div(255).mul_(inside[:, None]))
 
     def _on_pixels(self, draws: Sequence[Draw]) -> tuple[Tensor, Tensor | None, Tensor]:
         """The row of the table for each pixel of the patches, and which lie inside their image."""
@@ -120,7 +131,7 @@ class PixelStore:
             return torch.tensor(np.array(values), dtype=dtype, device=device)[..., None, None]
 
         device, side = self._inputs.device, draws[0].window.shape[0]
-        turns = by_draw([_turn(draw) for draw in draws], torch.float32)
+        turns = by_draw([draw.turn for draw in draws], torch.float32)
         steps = torch.arange(side, device=device) - (side - 1) / 2
         # Positions count from the window, so their rounding is the same wherever it is stored.
         positions = turns[:, :, 0] * steps[:, None] + (turns[:, :, 1] * steps + (side - 1) / 2)
@@ -140,11 +151,3 @@ class PixelStore:
         nearest = before.add_(positions.round_())
         inside = (nearest >= 0) & (nearest <= last)
         return pixels.view(-1, 4), shares.view(-1, 4).half(), inside[:, 0] & inside[:, 1]
-
-
-def _turn(draw: Draw) -> Array:
-    """The matrix from a step down and across the patch to one in the image."""
-    cos, sin = draw.zoom * math.cos(draw.angle), draw.zoom * math.sin(draw.angle)
-    signs = [-1 if axis in draw.symmetry.flipped_axes else 1 for axis in (-2, -1)]
-    matrix: Array = np.array([[cos, -sin], [sin, cos]]) * signs
-    return matrix[:, ::-1] if draw.symmetry.transposed else matrix

@@ -27,14 +27,24 @@ Tile = tuple[Window, Array | None]
 
 @dataclass(frozen=True)
 class Tiling:
-    """Tiles of `tile_px` from the image's origin, each seen with `margin_px` of context."""
+    """Tiles of `tile_px` from the image's origin, each seen with `margin_px` of context.
+
+    Beyond the image that context is `mirrored`, or else zero.
+    """
 
     tile_px: int
     margin_px: int
     multiple: int
+    mirrored: bool = True
 
-    def cores(self, shape: Shape) -> Iterator[Window]:
-        return Window.covering(shape).blocks(self.tile_px, self.tile_px)
+    def cores(self, shape: Shape, within: Window | None = None) -> Iterator[Window]:
+        """All the tiles, or those that meet `within`."""
+        whole, side = Window.covering(shape), self.tile_px
+        top, left, bottom, right = within or whole
+        on_tiles = Window(
+            top - top % side, left - left % side, bottom + -bottom % side, right + -right % side
+        )
+        return on_tiles.overlap(whole).blocks(side, side)
 
     def context(self, core: Window) -> Window:
         """What the network sees of a tile: its margins, rounded up to a size that it takes."""
@@ -55,6 +65,7 @@ def predict_tiles(
     shape: Shape,
     tiling: Tiling,
     batch_size: int,
+    within: Window | None = None,
 ) -> Iterator[Tile]:
     """Yield the tiles of an image row by row, reading ahead of the network.
 
@@ -62,10 +73,11 @@ def predict_tiles(
     """
 
     def prepare(core: Window) -> tuple[Window, Tensor | None]:
-        return core, read_mirrored(read, tiling.context(core), shape)
+        padded = read_mirrored if tiling.mirrored else _read_framed
+        return core, padded(read, tiling.context(core), shape)
 
     runner = _Runner(network, batch_size)
-    prepared = map_ahead(prepare, tiling.cores(shape), ahead=batch_size)
+    prepared = map_ahead(prepare, tiling.cores(shape, within), ahead=batch_size)
     while batch := list(islice(prepared, runner.batch_size)):
         maps = runner.run(tile for _, tile in batch if tile is not None)
         for core, tile in batch:
@@ -87,6 +99,15 @@ def read_mirrored(
     if (inside.left, inside.right) != (window.left, window.right):
         values = values.take(columns - inside.left, axis=2)
     return torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
+
+
+def _read_framed(
+    read: Callable[[Window], Array | None], window: Window, shape: Shape
+) -> Tensor | None:
+    values = read(inside := window.overlap(Window.covering(shape)))
+    return (
+        None if values is None else torch.from_numpy(paste([(inside, values)], window, len(values)))
+    )
 
 
 @dataclass

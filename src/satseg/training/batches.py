@@ -13,6 +13,7 @@ from satseg.core.window import Window
 from satseg.model.spec import standardised
 from satseg.nets.hardware import Hardware
 from satseg.nets.patches import Batch, Draw, PixelStore
+from satseg.nets.team import ALONE, Team
 from satseg.training.setup import Setup
 
 log = logging.getLogger(__name__)
@@ -22,12 +23,16 @@ _CPU = torch.device("cpu")
 
 
 class Batches:
-    """`batches(step)` is that step's batch. Where it is cut from does not change it."""
+    """`batches(step)` is this process's part of that step's batch, wherever it is cut from."""
 
-    def __init__(self, setup: Setup, config: Config, hardware: Hardware) -> None:
+    def __init__(
+        self, setup: Setup, config: Config, hardware: Hardware, team: Team = ALONE
+    ) -> None:
         self._grounds, self._sampler, self._augment = setup.grounds, setup.sampler, setup.augmenter
-        self._size = config.batch_size
-        self._channels = len(self._augment.scales), len(setup.member.spec.classes)
+        self._size, self._team = config.batch_size, team
+        self._paint, self._mirrored = setup.painter, setup.member.spec.is_mirrored
+        stored_classes = 0 if self._paint else len(setup.member.spec.classes)
+        self._channels = len(self._augment.scales), stored_classes
         pixels = sum(ground.grid.window.size for ground in self._grounds)
         needed = pixels * PixelStore.bytes_per_px(*self._channels)
         self._store = None
@@ -41,9 +46,12 @@ class Batches:
             )
 
     def __call__(self, step: int) -> Batch:
-        samples = range(step * self._size, (step + 1) * self._size)
+        samples = self._team.share(range(step * self._size, (step + 1) * self._size))
         draws = [self._sampler.draw(sample) for sample in samples]
-        batch = self._cut_from_files(draws) if self._store is None else self._store.cut(draws)
+        store, placed = self._read_ground(draws) if self._store is None else (self._store, draws)
+        batch = store.cut(placed, mirrored=self._mirrored)
+        if self._paint:
+            batch = batch._replace(targets=self._paint(draws).to(batch.inputs.device))
         return self._augment(batch, samples)
 
     def _load(self, device: torch.device) -> PixelStore:
@@ -54,8 +62,8 @@ class Batches:
             store.put(image, block, *next(prepared))
         return store
 
-    def _cut_from_files(self, draws: Sequence[Draw]) -> Batch:
-        """Read each patch's ground into a small store, and cut from there in the same way."""
+    def _read_ground(self, draws: Sequence[Draw]) -> tuple[PixelStore, Sequence[Draw]]:
+        """A small store of each patch's ground, and where the patches lie in it."""
         parts = [
             (
                 draw.image,
@@ -69,9 +77,9 @@ class Batches:
             read = parts[slot][1]
             store.put(slot, Window.covering(read.shape), *prepared)
             moved.append(draws[slot]._replace(image=slot, window=draws[slot].window.within(read)))
-        return store.cut(moved)
+        return store, moved
 
     def _prepared(self, image: int, window: Window) -> tuple[Array, Array]:
         raster = self._grounds[image].imagery(window)
         values = standardised(raster, self._augment.offsets, self._augment.scales)
-        return values, self._grounds[image].labels(window, raster.valid)
+        return values, self._grounds[image].labels(window, raster.valid)[-self._channels[1] - 1 :]

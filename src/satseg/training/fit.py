@@ -2,197 +2,168 @@
 
 import logging
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import count
-from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from satseg.core.config import Config
-from satseg.core.errors import InputError, SatsegError
+from satseg.core.errors import SatsegError
 from satseg.core.progress import progress_bar
 from satseg.core.threads import map_ahead
-from satseg.nets.build import encoder_of, size_multiple
-from satseg.nets.hardware import Hardware
-from satseg.nets.losses import Memory, jaccard_loss
-from satseg.nets.muon import Muon
 from satseg.nets.patches import Batch
-from satseg.training.schedule import Keeper, learning_rate
+from satseg.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
+CHECKPOINT_SECONDS = 2, 45  # the gap grows with the time spent, between these two
 _TIMED_STEPS = range(2, 6)  # the first steps pay for choosing kernels
-_CURVE_POINTS = 200
-_COMPILE_FROM_PATCHES, _COMPILE_FROM_MINUTES = 1_000_000, 10
+_CURVE_POINTS, _MOST_STEPS_A_POINT = 200, 50
 _BAR_FORMAT = "training {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
+
+
+class DivergedError(SatsegError):
+    """The loss or the weights are no longer finite."""
 
 
 @dataclass
 class History:
-    """What a fit did. `losses` holds (step, mean loss since the point before)."""
+    """What a fit has done. `losses` holds (step, mean loss since the point before)."""
 
     steps: int = 0
     seconds: float = 0
+    progress: float = 0
     losses: list[tuple[int, float]] = field(default_factory=list)
 
 
-class Trainer:
-    """A network with its optimizer."""
-
-    def __init__(
-        self, network: nn.Module, config: Config, hardware: Hardware, *, exclusive: bool
-    ) -> None:
-        self._network = network.to(hardware.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self._config, self.hardware, self._exclusive = config, hardware, exclusive
-        self._optimizer = _optimizer(network, config, hardware)
-        self._memory = Memory(config.jaccard_memory) if config.jaccard_memory else None
-        self._frozen = False
-        self._keeper = Keeper(network, config)
-        self._compiled: Callable[[Batch], Tensor] | None = None
-        if _compiles(config, hardware):
-            self._compiled = torch.compile(self._loss)
-        if hardware.is_cuda:
-            torch.backends.cudnn.benchmark = True  # every batch has the same shape
-        scaled = hardware.dtype == torch.float16  # its small gradients would round to zero
-        self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=scaled)
-
-    def step(self, batch: Batch, progress: float) -> Tensor:
-        """Learn from one batch at `progress` (0 to 1) of the schedule, and return the loss."""
-        for group in self._optimizer.param_groups:
-            group["lr"] = group["relative_rate"] * learning_rate(self._config, progress)
-        self._freeze_encoder(progress < self._config.frozen_share or self._config.frozen_share == 1)
-        batch = Batch(*map(self.hardware.upload, batch))
-        try:
-            loss = self._find_gradients(batch)
-        except torch.OutOfMemoryError:
-            raise InputError("a batch does not fit in memory. Lower batch_size.") from None
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
-        self._keeper.watch(progress)
-        return loss
-
-    def finish(self) -> list[nn.Module]:
-        """The trained network, on the CPU: one for each snapshot."""
-        self._freeze_encoder(False)
-        self._optimizer.zero_grad()
-        return [network.cpu().eval() for network in self._keeper.finish()]
-
-    def _freeze_encoder(self, frozen: bool) -> None:
-        """Its BatchNorm statistics still follow the new imagery."""
-        if frozen != self._frozen:
-            self._frozen = frozen
-            encoder_of(self._network).requires_grad_(not frozen)
-
-    def _find_gradients(self, batch: Batch) -> Tensor:
-        self._optimizer.zero_grad()
-        try:
-            loss = (self._compiled or self._loss)(batch)
-            self._scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
-        except Exception as error:  # a missing compiler shows in many ways
-            if self._compiled is None:
-                raise
-            log.warning("training without compilation: %s", str(error).partition("\n")[0])
-            self._compiled = None
-            return self._find_gradients(batch)
-        return loss.detach()
-
-    def _loss(self, batch: Batch) -> Tensor:
-        inputs, side = batch.inputs.to(self.hardware.dtype), self._config.patch_px
-        if extra := -side % size_multiple(self._network):  # most encoders halve five times
-            inputs = functional.pad(inputs, (0, extra, 0, extra), mode="replicate")
-        with self.hardware.autocast():
-            logits = self._network(inputs)
-        targets = batch.targets
-        if self._exclusive:
-            targets = _shares(targets, with_background=logits.shape[1] > targets.shape[1])
-        margin = self._config.loss_margin_px
-        kept = (..., slice(margin, side - margin), slice(margin, side - margin))
-        return jaccard_loss(
-            *(logits[kept].contiguous(), targets[kept], batch.weights[kept]),
-            exclusive=self._exclusive,
-            per_class_log=self._config.jaccard_log == "per-class",
-            smoothing_px=self._config.jaccard_smoothing_px,
-            tversky=self._config.tversky,
-            memory=self._memory,
-        )
-
-
 def fit(
-    trainer: Trainer, batch_at: Callable[[int], Batch], *, steps: int | None, deadline: float
+    trainer: Trainer,
+    batch_at: Callable[[int], Batch],
+    *,
+    steps: int | None,
+    deadline: float,
+    history: History | None = None,
+    checkpoint: Callable[[History], None] | None = None,
 ) -> History:
-    """Run for `steps`, or else until `deadline` on the monotonic clock."""
-    history, start = History(), time.monotonic()
-    recent: list[Tensor] = []
-    progress, last_point, times = 0.0, 0.0, []
-    numbers = range(steps) if steps else count()
+    """Go on from `history` for `steps` in all, or else until `deadline` on the monotonic clock.
+
+    `checkpoint` is called now and then, and before Ctrl-C or SIGTERM takes effect.
+    """
+    history = history or History()
+    pace, curve, saved_at = _Pace(history, steps, deadline), _Curve(history), -math.inf
+    numbers = range(history.steps, steps) if steps else count(history.steps)
     # On a CPU, a second thread's torch calls would only fight the network for its cores.
     on_cpu = trainer.hardware.device.type == "cpu"
     batches = map(batch_at, numbers) if on_cpu else map_ahead(batch_at, numbers, ahead=2)
-    with progress_bar(total=1.0, bar_format=_BAR_FORMAT) as bar:
-        for history.steps, batch in enumerate(batches, 1):
-            recent.append(trainer.step(batch, (history.steps - 0.5) / steps if steps else progress))
-            history.seconds = time.monotonic() - start
-            spent = history.seconds * (1 + 1 / history.steps) / max(deadline - start, 1e-9)
-            progress = history.steps / steps if steps else min(spent, 1)
-            if steps and history.steps in _TIMED_STEPS:
-                times.append(history.seconds)
-                _announce_time(times, steps)
-            # Reading a loss waits for the GPU, so it is done only now and then.
-            if progress >= min(last_point + 1 / _CURVE_POINTS, 1) or len(recent) == 50:
-                loss = _mean_loss(recent, history.steps)
-                history.losses.append((history.steps, round(loss, 5)))
-                bar.set_postfix_str(f"step {history.steps}, loss {loss:.3f}", refresh=False)
-                recent, last_point = [], progress
-            bar.update(progress - bar.n)
-            if progress >= 1:
+    with (
+        progress_bar(total=1.0, initial=history.progress, bar_format=_BAR_FORMAT) as bar,
+        _deferred_signals(wanted=checkpoint is not None) as signals,
+    ):
+        for batch in batches:
+            middle = (history.steps + 0.5) / steps if steps else history.progress
+            loss = trainer.step(batch, middle, history.steps)
+            progress = pace.count_step()
+            gap = min(max(saved_at, CHECKPOINT_SECONDS[0]), CHECKPOINT_SECONDS[1])
+            own = progress, history.seconds >= saved_at + gap, max(signals, default=0)
+            history.progress, is_due, stop_signal = trainer.team.highest(own)
+            if curve.add(loss, now=bool(is_due or stop_signal)):
+                bar.set_postfix_str("step {}, loss {:.3f}".format(*history.losses[-1]), False)
+            bar.update(history.progress - bar.n)
+            if is_due or stop_signal or history.progress >= 1:
+                _require_finite(trainer.has_finite_weights(), history.steps)
+                saved_at = history.seconds
+                if checkpoint and (history.progress < 1 or stop_signal):
+                    checkpoint(history)
+            if stop_signal:
+                signals[:] = [int(stop_signal)]
+                log.info("saved at step %d; the same command goes on from there", history.steps)
+            if stop_signal or history.progress >= 1:
                 break
     return history
 
 
-def _compiles(config: Config, hardware: Hardware) -> bool:
-    """Compiling costs about a minute, and on a CPU its code is the slower."""
-    patches = (config.steps or 0) * config.batch_size
-    is_long = patches >= _COMPILE_FROM_PATCHES or (config.minutes or 0) >= _COMPILE_FROM_MINUTES
-    return hardware.is_cuda and is_long if config.compile == "auto" else config.compile
+class _Pace:
+    """Counts steps and seconds, and tells how much of the budget they are."""
+
+    def __init__(self, history: History, steps: int | None, deadline: float) -> None:
+        self._history, self._steps, self._deadline = history, steps, deadline
+        self._start, self._before = time.monotonic(), (history.seconds, history.progress)
+        self._times: list[float] = []
+        self._count = 0
+
+    def count_step(self) -> float:
+        history, (seconds, progress) = self._history, self._before
+        own_seconds, self._count = time.monotonic() - self._start, self._count + 1
+        history.steps, history.seconds = history.steps + 1, seconds + own_seconds
+        if self._steps:
+            self._announce(own_seconds, self._steps - history.steps)
+            return history.steps / self._steps
+        spent = own_seconds * (1 + 1 / self._count) / max(self._deadline - self._start, 1e-9)
+        return progress + (1 - progress) * spent if spent < 1 else 1
+
+    def _announce(self, own_seconds: float, steps_left: int) -> None:
+        if self._count in _TIMED_STEPS:
+            self._times.append(own_seconds)
+        if self._count == _TIMED_STEPS[-1]:
+            each = (self._times[-1] - self._times[0]) / (len(self._times) - 1)
+            steps = steps_left + self._count
+            log.info(
+                "%d steps will take about %s (h:mm:ss)",
+                steps,
+                timedelta(seconds=round(each * steps)),
+            )
 
 
-def _optimizer(network: nn.Module, config: Config, hardware: Hardware) -> torch.optim.Optimizer:
-    encoder, decay = dict.fromkeys(encoder_of(network).parameters()), config.weight_decay
-    weights: list[dict[str, Any]] = [
-        {"params": list(encoder), "relative_rate": config.encoder_rate},
-        {"params": [w for w in network.parameters() if w not in encoder], "relative_rate": 1},
-    ]
-    if config.optimizer == "muon":
-        dtype = torch.bfloat16 if hardware.dtype == torch.bfloat16 else torch.float32
-        return Muon(weights, decay, dtype)
-    if config.optimizer == "nadam":
-        return torch.optim.NAdam(weights, weight_decay=decay, decoupled_weight_decay=True)
-    return torch.optim.AdamW(weights, weight_decay=decay, fused=hardware.device.type != "mps")
+class _Curve:
+    """Reading a loss waits for the GPU, so it is done only now and then."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._last_point = history, history.progress
+        self._recent: list[Tensor] = []
+
+    def add(self, loss: Tensor, *, now: bool) -> bool:
+        """Say whether that made a new point."""
+        history = self._history
+        self._recent.append(loss)
+        is_far = history.progress >= min(self._last_point + 1 / _CURVE_POINTS, 1)
+        if not (now or is_far or len(self._recent) == _MOST_STEPS_A_POINT):
+            return False
+        mean = torch.stack(self._recent).mean().item()
+        _require_finite(math.isfinite(mean), history.steps)
+        history.losses.append((history.steps, round(mean, 5)))
+        self._recent, self._last_point = [], history.progress
+        return True
 
 
-def _shares(targets: Tensor, *, with_background: bool) -> Tensor:
-    """Exclusive targets that sum to 1, also where labels overlap."""
-    if with_background:
-        targets = torch.cat([targets, (1 - targets.sum(dim=1, keepdim=True)).clamp(min=0)], dim=1)
-    return targets / targets.sum(dim=1, keepdim=True).clamp(min=1e-6)
-
-
-def _mean_loss(losses: list[Tensor], step: int) -> float:
-    loss = torch.stack(losses).mean().item()
-    if not math.isfinite(loss):
-        raise SatsegError(
+def _require_finite(is_finite: bool, step: int) -> None:
+    if not is_finite:
+        raise DivergedError(
             f"the loss is no longer finite at step {step}. Lower learning_rate, or train with "
             "--set precision=float32."
         )
-    return loss
 
 
-def _announce_time(times: list[float], steps: int) -> None:
-    if len(times) == len(_TIMED_STEPS):
-        seconds = (times[-1] - times[0]) / (len(times) - 1) * steps
-        log.info("%d steps will take about %s (h:mm:ss)", steps, timedelta(seconds=round(seconds)))
+@contextmanager
+def _deferred_signals(*, wanted: bool) -> Iterator[list[int]]:
+    """Note Ctrl-C and SIGTERM, and pass them on when the block ends."""
+    noted: list[int] = []
+    can_listen = wanted and threading.current_thread() is threading.main_thread()
+    before = {
+        number: signal.signal(number, lambda number, _: noted.append(number))
+        for number in ((signal.SIGINT, signal.SIGTERM) if can_listen else ())
+        if signal.getsignal(number) not in (signal.SIG_IGN, None)
+    }
+    try:
+        yield noted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if noted:
+        signal.raise_signal(noted[0])
+        raise KeyboardInterrupt  # the program's own handler came back, but the fit is unfinished

@@ -69,7 +69,9 @@ class Sampler:
         """Along one axis, a start that puts a point of the cell where the loss sees it."""
         side, margin = self._config.patch_px, self._config.loss_margin_px
         start = corner + int(in_cell * self._cell_px) - margin - int(in_patch * (side - 2 * margin))
-        return max(min(start, size - side + margin), -margin)
+        # A detector must learn what lies beyond a border, since that is no mirror image.
+        overhang = max(margin, side // 8 * (self._config.task == "detection"))
+        return max(min(start, size - side + overhang), -overhang)
 
 
 def _pick(running_weights: np.ndarray, chance: float) -> int:

@@ -3,13 +3,14 @@
 import copy
 import math
 
-import torch
 from torch import Tensor, nn
 
 from satseg.core.config import Config
 
 _WARM_UP = 0.03  # of a cycle
 _AVERAGED_STATES = 100
+
+Weights = dict[str, Tensor]
 
 
 def learning_rate(config: Config, progress: float) -> float:
@@ -22,12 +23,12 @@ def learning_rate(config: Config, progress: float) -> float:
 
 
 class Keeper:
-    """Keeps the network at the end of each cycle, or its mean over the last `average_share`."""
+    """Keeps the weights at the end of each cycle, or their mean over the last `average_share`."""
 
     def __init__(self, network: nn.Module, config: Config) -> None:
         self._network, self._config = network, config
-        self._kept: list[nn.Module] = []
-        self._mean: list[Tensor] = []
+        self._kept: list[Weights] = []
+        self._mean: Weights = {}
         self._count = 0
         self._start = copy.deepcopy(network.state_dict()) if config.fresh_snapshots else None
 
@@ -35,34 +36,34 @@ class Keeper:
         """Call after each step."""
         cycle, within = _cycle(self._config, progress)
         if len(self._kept) < cycle:
-            self._keep(copy.deepcopy(self._network), cycle)
+            self._keep(cycle)
             if self._start:
                 self._network.load_state_dict(self._start)
         share = self._config.average_share
         if share and within >= 1 - share * (1 - self._count / _AVERAGED_STATES):
             self._count += 1
-            self._mean = self._mean or [state.clone() for state in _states(self._network)]
-            for mean, state in zip(self._mean, _states(self._network), strict=True):
-                mean.lerp_(state, 1 / self._count)
+            for key, now in self._network.state_dict().items():
+                if now.is_floating_point():  # the weights and BatchNorm's statistics
+                    self._mean[key] = self._mean.get(key, now).to(now).lerp(now, 1 / self._count)
 
-    def finish(self) -> list[nn.Module]:
-        self._keep(self._network, self._config.snapshots)
+    def finish(self) -> list[Weights]:
+        self._keep(self._config.snapshots)
         return self._kept
 
-    @torch.no_grad()
-    def _keep(self, network: nn.Module, cycles: int) -> None:
-        """It also stands for any of the first `cycles` that passed without a step."""
-        for state, mean in zip(_states(network), self._mean, strict=False):
-            state.copy_(mean)
-        self._kept += [network] * (cycles - len(self._kept))
-        self._mean, self._count = [], 0
+    def state(self) -> tuple[list[Weights], Weights, int]:
+        return self._kept, self._mean, self._count
+
+    def restore(self, state: tuple[list[Weights], Weights, int]) -> None:
+        self._kept, self._mean, self._count = state
+
+    def _keep(self, cycles: int) -> None:
+        """They also stand for any of the first `cycles` that passed without a step."""
+        weights = self._network.state_dict() | self._mean
+        on_cpu = {key: tensor.to("cpu", copy=True) for key, tensor in weights.items()}
+        self._kept += [on_cpu] * (cycles - len(self._kept))
+        self._mean, self._count = {}, 0
 
 
 def _cycle(config: Config, progress: float) -> tuple[int, float]:
     cycle = min(int(progress * config.snapshots), config.snapshots - 1)
     return cycle, progress * config.snapshots - cycle
-
-
-def _states(network: nn.Module) -> list[Tensor]:
-    """The weights and BatchNorm's statistics."""
-    return [state for state in network.state_dict().values() if state.is_floating_point()]

@@ -12,6 +12,7 @@ from torch import nn
 
 from satseg.core.config import Config
 from satseg.core.errors import InputError, listing
+from satseg.core.objects import Objects
 from satseg.core.threads import map_all
 from satseg.core.types import Array, Geometries
 from satseg.core.window import Window
@@ -22,12 +23,14 @@ from satseg.model.member import Member
 from satseg.model.spec import MemberSpec, working_grid
 from satseg.model.value_range import measure_levels
 from satseg.nets.build import build_network, output_layer
+from satseg.tasks.heat import Marks, Painter
 from satseg.training.augment import Augmenter, channels_to_read
 from satseg.training.ground import Ground
 from satseg.training.pseudo import PseudoGround, pseudo_maps
 from satseg.training.sampler import Sampler
 from satseg.training.transfer import parent_of, take_weights
-from satseg.vectors.labels import MergedLabels
+from satseg.vectors.geometry import as_array
+from satseg.vectors.labels import Labels, MergedLabels
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +46,7 @@ class Setup:
     grounds: list[Ground]
     sampler: Sampler
     augmenter: Augmenter
+    painter: Painter | None  # for detection
 
 
 def set_up(data: Dataset, regions: Regions, config: Config, pseudo: Regions | None = None) -> Setup:
@@ -64,16 +68,30 @@ def set_up(data: Dataset, regions: Regions, config: Config, pseudo: Regions | No
     _report_classes(config.classes, sampler.class_shares)
     measured = _channel_statistics(grounds, sampler)
     spec = _member_spec(scenes, config, measured, sampler.class_shares, labels.exclusive)
+    painter = None
+    if config.task == "detection":
+        marks = [_marks(ground, data.labels, config) for ground in grounds]
+        painter = Painter(marks, len(config.classes), config.peak_px)
+        own = {"exclusive": True, "has_background": True, "boxes": painter.boxes}
+        spec = spec.model_copy(update=own)
     member = Member(spec, _network(spec, config, sampler.class_shares))
     if config.start_from:
         take_weights(member, parent_of(config.start_from))
     augmenter = Augmenter(scenes[0], spec, config, channels, measured)
-    return Setup(member, grounds + guessed, sampler, augmenter)
+    return Setup(member, grounds + guessed, sampler, augmenter, painter)
 
 
 def typical_pixel_size_m(scenes: Sequence[Scene]) -> float | None:
     sizes = [size for scene in scenes if (size := scene.grid.pixel_size_m)]
     return statistics.median_low(sizes) if sizes else None
+
+
+def _marks(ground: Ground, labels: Labels, config: Config) -> Marks:
+    classes, found = config.classes or (), labels.objects(ground.scene)
+    found = found[np.isin(found.classes, as_array(*classes))]
+    placed = found.moved(~ground.grid.transform @ ground.scene.grid.transform)
+    boxed = Objects.labelled(placed.geometry, placed.classes)  # oblong pixels shear a box
+    return Marks(boxed.centres, boxed.boxes, np.array([*map(classes.index, found.classes)], int))
 
 
 def _channel_statistics(grounds: Sequence[Ground], sampler: Sampler) -> tuple[Array, Array]:
@@ -110,7 +128,8 @@ def _member_spec(
         pixel_size_m=typical_pixel_size_m(scenes),
         exclusive=exclusive,
         has_background=bool(exclusive and 1 - shares.sum() > _LEAST_BACKGROUND),
-        **config.model_dump(include=set(MemberSpec.model_fields)),
+        **config.model_dump(include=set(MemberSpec.model_fields), exclude_none=True)
+        | {"encoder": config.encoder},
     )
 
 
@@ -137,6 +156,7 @@ def _network(spec: MemberSpec, config: Config, shares: Array) -> nn.Module:
     )
     # Starting at each class's share spares the first steps from learning that most are rare.
     if (bias := output_layer(network).bias) is not None:
-        priors = torch.tensor([*shares, 1 - shares.sum()][: spec.outputs]).clamp(0.002, 0.998)
-        bias.data[:] = priors.log() if spec.exclusive else priors.logit()
+        count = len(shares) + spec.has_background
+        priors = torch.tensor([*shares, 1 - shares.sum()][:count]).clamp(0.002, 0.998)
+        bias.data[:count] = priors.log() if spec.exclusive else priors.logit()
     return network

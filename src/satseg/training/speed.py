@@ -9,7 +9,7 @@ from satseg.nets.build import build_network
 from satseg.nets.hardware import choose_hardware
 from satseg.nets.patches import Batch
 from satseg.nets.unet import DEPTH
-from satseg.training.fit import Trainer
+from satseg.training.trainer import Trainer
 
 _STEPS = 4
 

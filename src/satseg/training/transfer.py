@@ -9,6 +9,7 @@ from satseg.core.config import DOWNSCALE_RANGE, Config
 from satseg.core.errors import InputError, listing
 from satseg.model.member import Member
 from satseg.model.model import load_model
+from satseg.model.spec import MemberSpec
 from satseg.nets.build import load_weights, output_layer
 
 _INHERITED = {"architecture", "encoder", "width", "depth", "inputs"}
@@ -50,11 +51,16 @@ def learnt_scenes(config: Config) -> set[str]:
 def take_weights(member: Member, parent: Member) -> None:
     """A class that the parent did not know keeps its fresh output."""
     ours, theirs = (output_layer(m.network) for m in (member, parent))
-    known = [*parent.spec.classes, None][: parent.spec.outputs]  # None is the background
-    for slot, name in enumerate([*member.spec.classes, None][: member.spec.outputs]):
+    known = _output_names(parent.spec)
+    for slot, name in enumerate(_output_names(member.spec)):
         if name in known:
             for new, old in zip(ours.parameters(), theirs.parameters(), strict=True):
                 new[slot] = old[known.index(name)]
     prefix = next(name for name, layer in member.network.named_modules() if layer is ours)
     weights = parent.network.state_dict() | ours.state_dict(prefix=f"{prefix}.")
     load_weights(member.network, weights, "start_from")
+
+
+def _output_names(spec: MemberSpec) -> list[str | int]:
+    """Numbers stand for the background and the codes of boxes."""
+    return [*spec.classes, *range(spec.outputs - len(spec.classes))]

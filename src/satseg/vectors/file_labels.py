@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import shapely
 from satseg.core.description import LabelSpec
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.geotiff import is_remote
+from satseg.core.objects import Objects
+from satseg.core.rules import Task
 from satseg.core.types import Geometries
 from satseg.core.vector_files import VECTOR_SUFFIXES
 from satseg.imagery.finding import (
@@ -24,12 +27,17 @@ from satseg.imagery.finding import (
 )
 from satseg.imagery.scene import Scene
 from satseg.vectors.class_maps import MOST_CLASSES
+from satseg.vectors.coco import CocoFile, is_coco
 from satseg.vectors.geometry import as_array, dissolve, subtract
-from satseg.vectors.labels import Labels, Truth
+from satseg.vectors.labels import NO_CLASS, Labels, Radii, Truth
+from satseg.vectors.pixel_labels import PixelFile
 from satseg.vectors.raster_labels import BACKGROUND_VALUES, RasterFile
+from satseg.vectors.safe_passage import RADII_PX, SafePassageFile, is_table
 from satseg.vectors.vector_labels import VectorFile, value_text
 
 log = logging.getLogger(__name__)
+
+_File = VectorFile | RasterFile | PixelFile
 
 
 def label_files(path: str) -> dict[str, Path] | None:
@@ -46,12 +54,13 @@ def label_files(path: str) -> dict[str, Path] | None:
 
 
 class FileLabels(Labels):
-    """Vector files or class rasters: one for all scenes, or one a scene."""
+    """Vectors, class rasters, COCO or Safe Passage files: one for all scenes, or one a scene."""
 
     def __init__(self, spec: LabelSpec, scenes: Mapping[str, Scene]) -> None:
         self.spec, self._scenes = spec, scenes
-        self._files: dict[str, VectorFile | RasterFile] = {}
+        self._files: dict[str, _File] = {}
         self._truths: dict[str, Truth] = {}
+        self._objects: dict[str, Objects] = {}
 
     @cached_property
     def exclusive(self) -> bool:  # type: ignore[override]
@@ -59,14 +68,13 @@ class FileLabels(Labels):
 
     @cached_property
     def ids(self) -> tuple[str, ...]:
-        shared = len(set(self._paths.values())) == 1 and label_files(self.spec.path) is None
-        if shared:
+        if self._is_shared:
             self._require_scene_column()
         reached = [
             i for i, path in self._paths.items() if self._file(path).reaches(self._scenes[i])
         ]
         # A shared file may leave some scenes unlabelled; a scene's own file must reach it.
-        if not (shared and reached) and (missed := self._paths.keys() - set(reached)):
+        if not (self._is_shared and reached) and (missed := self._paths.keys() - set(reached)):
             first = next(scene_id for scene_id in self._paths if scene_id in missed)
             raise self._file(self._paths[first]).no_overlap(self._scenes[first])
         if self._aoi is not None:
@@ -91,6 +99,53 @@ class FileLabels(Labels):
             self._truths[scene_id] = self._read_truth(self._scenes[scene_id])
         return self._truths[scene_id]
 
+    @cached_property
+    def task(self) -> Task:
+        tasks = {file.task for file in self._drawn_files if not file.is_empty}
+        if len(tasks) > 1:
+            self.require_areas()
+        return tasks.pop() if tasks else "segmentation"
+
+    def require_areas(self) -> None:
+        for file in self._drawn_files:
+            file.require_areas()
+
+    def objects(self, scene: Scene) -> Objects:
+        if isinstance(file := self._file(self._paths[scene.id]), RasterFile):
+            return super().objects(scene)
+        if scene.id not in self._objects:
+            if isinstance(file, VectorFile) and (file.scene_ids or not self._is_shared):
+                file.report_points_outside(scene)
+            found, names = file.objects_on(scene), self.codes
+            found = replace(found, classes=as_array(*(names.get(v) for v in found.classes)))
+            named = found[np.isin(found.classes, as_array(*self.classes))]
+            self._objects[scene.id] = named.inside(
+                as_array(shapely.box(0, 0, *scene.grid.shape[::-1]))
+            )
+        return self._objects[scene.id]
+
+    def match_radii(self, scenes: Mapping[str, Scene]) -> Radii:
+        """With both units stated, metres hold if the scenes have a CRS."""
+        metres, px = self.spec.match_radius_m, self.spec.match_radius_px
+        in_metres = metres and not (px and scenes[self.ids[0]].grid.crs is None)
+        stated = metres if in_metres else px
+        if stated is None and is_table(self.spec.path) and set(self.classes) <= set(RADII_PX):
+            return Radii(RADII_PX, "px")
+        if stated is None:
+            return super().match_radii(scenes)
+        radii = stated if isinstance(stated, dict) else dict.fromkeys(self.classes, stated)
+        if lacking := [name for name in self.classes if name not in radii]:
+            raise InputError(f"the match radii lack {listing(lacking)}. Give one for each class.")
+        return Radii(radii, "m" if in_metres else "px")
+
+    @property
+    def _left_out(self) -> set[str]:
+        return {NO_CLASS, *map(self._text, self.spec.ignore)}
+
+    @cached_property
+    def _is_shared(self) -> bool:
+        return label_files(self.spec.path) is None
+
     def _read_truth(self, scene: Scene) -> Truth:
         by_value = self._file(self._paths[scene.id]).on(scene)
 
@@ -101,8 +156,7 @@ class FileLabels(Labels):
         shapes = {name: ground(values) for name, values in self._values_by_class.items()}
         if self.exclusive and not self._is_raster:
             shapes = _without_overlaps(shapes)
-        left_out = {"", *map(self._text, self.spec.ignore)}
-        known = None
+        left_out, known = self._left_out, None
         if self.spec.sparse:
             background = set(BACKGROUND_VALUES if self._is_raster else ())
             background -= set().union(*self._values_by_class.values())
@@ -140,10 +194,25 @@ class FileLabels(Labels):
         path = self.spec.aoi
         return VectorFile(path, LabelSpec(path=path, layer=self.spec.aoi_layer)) if path else None
 
-    def _file(self, path: str) -> VectorFile | RasterFile:
+    def _file(self, path: str) -> _File:
         if path not in self._files:
-            self._files[path] = (RasterFile if self._is_raster else VectorFile)(path, self.spec)
+            self._files[path] = self._open(path)
         return self._files[path]
+
+    def _open(self, path: str) -> _File:
+        if is_table(path):
+            listed = (value for values in (self.spec.classes or {}).values() for value in values)
+            return SafePassageFile(
+                path, self._scenes, map(value_text, (*listed, *self.spec.ignore))
+            )
+        if is_coco(path):
+            return CocoFile(path, self._scenes)
+        return (RasterFile if self._is_raster else VectorFile)(path, self.spec)
+
+    @property
+    def _drawn_files(self) -> list[VectorFile | PixelFile]:
+        files = map(self._file, dict.fromkeys(self._paths.values()))
+        return [file for file in files if not isinstance(file, RasterFile)]
 
     def _text(self, value: object) -> str:
         return value_text(value).lower() if self._is_raster else value_text(value)
@@ -176,7 +245,7 @@ class FileLabels(Labels):
                 )
             return listed
         if self.spec.class_name and not self._is_raster:
-            return {self.spec.class_name: {self.spec.class_name}}
+            return {self.spec.class_name: {self.spec.class_name, *self._values} - self._left_out}
         values = self._values - {
             *map(self._text, self.spec.ignore),
             *(BACKGROUND_VALUES * self._is_raster),

@@ -61,6 +61,13 @@ def repair(polygons: Geometries) -> tuple[Geometries, Array, int]:
     return *polygon_parts(mended), int(broken.sum())
 
 
+def repair_with_points(shapes: Geometries, values: Array) -> tuple[Geometries, Array]:
+    """Valid polygons and the points as they are, each with the value that it had."""
+    areal = shapely.get_dimensions(shapes) == 2
+    polygons, origins, _ = repair(shapes[areal])
+    return np.append(polygons, shapes[~areal]), np.append(values[areal][origins], values[~areal])
+
+
 def touching_groups(polygons: Geometries) -> Array:
     """A label for each polygon, shared by those that touch or overlap."""
     first, second = shapely.STRtree(polygons).query(polygons)

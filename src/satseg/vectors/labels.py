@@ -4,14 +4,17 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 import shapely
 from affine import Affine
 
 from satseg.core.errors import InputError, listing
-from satseg.core.grid import Grid
-from satseg.core.types import Geometries
+from satseg.core.grid import Grid, apply_affine
+from satseg.core.objects import Objects
+from satseg.core.rules import Task
+from satseg.core.types import Array, Geometries
 from satseg.imagery.scene import Scene
 from satseg.vectors.class_maps import ClassMap
 from satseg.vectors.geometry import as_array, dissolve, intersect, polygon_parts, repair
@@ -20,6 +23,19 @@ from satseg.vectors.rasterize import Coverage
 log = logging.getLogger(__name__)
 
 LARGEST_COORDINATE = 1e15  # beyond this, products of coordinates lose all meaning
+NO_CLASS = ""
+_MARKER_PX = 2  # from a point to the sides of the square that stands for it in splits and sampling
+_POINT_RADIUS_PX = 10
+
+
+class Radii(NamedTuple):
+    """How far from a true object of each class a prediction may lie."""
+
+    of: Mapping[str, float]
+    unit: Literal["m", "px"]
+
+    def px(self, name: str, grid: Grid) -> float:
+        return self.of[name] / (grid.pixel_size if self.unit == "m" else 1)
 
 
 @dataclass(frozen=True)
@@ -44,6 +60,7 @@ class Labels(ABC):
 
     exclusive = False
     scores_nodata = False  # a competition counts all ground, whatever the imagery shows there
+    _radii: Radii | None = None
 
     @property
     @abstractmethod
@@ -57,6 +74,38 @@ class Labels(ABC):
     @abstractmethod
     def truth(self, scene_id: str) -> Truth:
         """A labelled scene's truth, in the coordinates of `placement`."""
+
+    @property
+    def task(self) -> Task:
+        """What these labels are for, unless a config says otherwise."""
+        return "segmentation"
+
+    def require_areas(self) -> None:  # noqa: B027
+        """Raise unless the labels say what ground their classes cover."""
+
+    def objects(self, scene: Scene) -> Objects:
+        """What there is to detect in a labelled scene. Each polygon is one object."""
+        shapes = [self.truth(scene.id).of(name) for name in self.classes]
+        in_px = apply_affine(np.concatenate(shapes), ~self.label_grid(scene).transform)
+        return Objects.labelled(in_px, np.repeat(self.classes, list(map(len, shapes))))
+
+    def known_px(self, scene: Scene, region: Geometries | None = None) -> Geometries | None:
+        """The labelled part of `region`, in the scene's columns and rows."""
+        known = self.truth(scene.id).within(region).known
+        return None if known is None else apply_affine(known, ~self.label_grid(scene).transform)
+
+    def match_radii(self, scenes: Mapping[str, Scene]) -> Radii:
+        """By default half the side of a class's typical box, or 10 px for points."""
+        if self._radii is None:
+            found = Objects.joined([self.objects(scenes[i]) for i in self.ids if i in scenes])
+            sides = np.sqrt(shapely.area(found.geometry))
+            by_class = {name: sides[(found.classes == name) & (sides > 0)] for name in self.classes}
+            radii = {
+                name: round(float(np.median(own)) / 2, 1) if len(own) else _POINT_RADIUS_PX
+                for name, own in by_class.items()
+            }
+            self._radii = Radii(radii, "px")
+        return self._radii
 
     @property
     def codes(self) -> dict[str, str]:
@@ -137,6 +186,22 @@ class MergedLabels(Labels):
 
     def placement(self, scene_id: str, grid: Grid) -> Affine:
         return self._labels.placement(scene_id, grid)
+
+
+def ground_by_value(shapes: Geometries, values: Array, grid: Grid) -> dict[str, Geometries]:
+    """Disjoint polygons for each value. A point covers a small square."""
+    shapes, points = shapes.copy(), shapely.get_dimensions(shapes) == 0
+    half = _MARKER_PX * abs(grid.transform.determinant) ** 0.5
+    centres = shapely.get_coordinates(shapes[points])
+    shapes[points] = shapely.box(*(centres - half).T, *(centres + half).T)
+    return {value: dissolve(shapes[values == value]) for value in dict.fromkeys(values)}
+
+
+def points_cover_nothing(finding: str) -> InputError:
+    return InputError(
+        f"{finding}, and a point covers no ground. Buffer the points to polygons, or detect "
+        "objects with --set task=detection."
+    )
 
 
 def clean_polygons(geometries: Geometries) -> tuple[Geometries, int]:

@@ -1,19 +1,17 @@
 """From predictions to whole, valid polygons."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from rasterio.crs import CRS
-from rasterio.errors import CRSError
 
-from satseg.core.errors import InputError, listing
 from satseg.core.features import Features
 from satseg.core.grid import Grid, apply_affine, reproject
 from satseg.core.types import PathLike
-from satseg.core.vector_files import Contents, wgs84, write_features
+from satseg.core.vector_files import Contents, output_crs, write_features
 from satseg.vectors.adjoining import mosaics
 from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of
 from satseg.vectors.geometry import repair
@@ -43,9 +41,7 @@ def write_polygons(
     **options: Any,
 ) -> dict[str, int]:
     """Stream what `polygonize` gives into a vector file, and count the objects of each class."""
-    job = _Job.of(predictions, crs, options)
-    if str(out).endswith(".geojson") and crs is not None and job.crs != wgs84():
-        raise InputError("GeoJSON is always in WGS 84. Drop --crs, or write a .gpkg.")
+    job = _Job.of(predictions, crs, options, out)
     counts = dict.fromkeys(job.contents.classes, 0)
 
     def counted() -> Iterator[Any]:
@@ -64,10 +60,12 @@ class _Job:
     crs: CRS | None
 
     @classmethod
-    def of(cls, predictions: Predictions, crs: Any, options: Mapping[str, Any]) -> "_Job":
+    def of(
+        cls, predictions: Predictions, crs: Any, options: Mapping[str, Any], out: PathLike = ""
+    ) -> "_Job":
         parsed = PolygonOptions.parse(options, "polygons")
         maps = open_predictions(predictions)
-        return cls(maps, parsed, _output_crs(maps, crs))
+        return cls(maps, parsed, output_crs({m.scene: m.grid for m in maps}, crs, out))
 
     @property
     def contents(self) -> Contents:
@@ -97,18 +95,3 @@ class _Job:
         shapes = shapes.redrawn(*repair(placed)[:2])
         classes = np.full(len(shapes), name, object)
         return Features(shapes.polygons, shapes.scenes, classes, shapes.scores, self.crs)
-
-
-def _output_crs(maps: Sequence[ClassMap], wanted: Any) -> CRS | None:
-    unplaced = [found.scene for found in maps if found.grid.crs is None]
-    if unplaced and (wanted is not None or len(unplaced) < len(maps)):
-        raise InputError(
-            f"{listing(unplaced, 5)}: no CRS, so these polygons cannot go on a map that has one. "
-            "Write them to a file of their own, without --crs."
-        )
-    if wanted is None:
-        return maps[0].grid.crs if all(m.grid.crs == maps[0].grid.crs for m in maps) else wgs84()
-    try:
-        return CRS.from_user_input(wanted)
-    except CRSError:
-        raise InputError(f"unknown CRS {wanted!r}. Give a code such as EPSG:4326.") from None

@@ -14,20 +14,28 @@ from rasterio.crs import CRS
 from satseg.core.description import LabelSpec
 from satseg.core.errors import InputError, listing, unknown
 from satseg.core.grid import Grid, apply_affine, earthly, reproject, reproject_outline
+from satseg.core.objects import Objects
+from satseg.core.rules import Task
 from satseg.core.types import Array, Geometries
 from satseg.core.vector_files import read_vectors
 from satseg.imagery.scene import Scene
-from satseg.vectors.geometry import as_array, dissolve, repair, single_parts
-from satseg.vectors.labels import no_overlap, report_repairs, require_finite
+from satseg.vectors.geometry import as_array, repair, repair_with_points, single_parts
+from satseg.vectors.labels import (
+    NO_CLASS,
+    ground_by_value,
+    no_overlap,
+    points_cover_nothing,
+    report_repairs,
+    require_finite,
+)
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_CLASS = "foreground"
-_NO_CLASS = ""
 
 
 class VectorFile:
-    """Polygons and lines with a value each. The empty value marks a feature with no class."""
+    """Polygons, lines and points with a value each. The empty value stands for no class."""
 
     is_placed = True
 
@@ -44,13 +52,37 @@ class VectorFile:
         report_repairs(repaired, path)
         self._shapes = np.concatenate([polygons, parts[~areal]])
         rows = np.concatenate([rows[areal][origins], rows[~areal]])
-        self._values = self._read_values(table)[rows]
+        self._values, self._rows = self._read_values(table)[rows], rows + 1
+        self._is_point = shapely.get_dimensions(self._shapes) == 0
         self._scenes = _texts(table["scene"])[rows] if "scene" in table else None
         self._crs = self._believable_crs(earthly(table.crs and table.crs.to_wkt()))
 
     @property
     def values(self) -> set[str]:
-        return set(self._values) - {_NO_CLASS}
+        return set(self._values) - {NO_CLASS}
+
+    @property
+    def task(self) -> Task:
+        if self._is_point.any() and self._is_point.all():
+            return "detection"
+        self.require_areas()
+        return "segmentation"
+
+    def require_areas(self) -> None:
+        if self._is_point.any():
+            first = self._rows[self._is_point][0]
+            raise points_cover_nothing(f"{self.path}: feature {first} is a point")
+
+    def report_points_outside(self, scene: Scene) -> None:
+        """For a file that labels this scene alone, or has a column that says which rows do."""
+        own = self._is_point & (True if self._scenes is None else self._scenes == scene.id)
+        if own.any():
+            outside = self._rows[own][~shapely.intersects(self._outline(scene), self._shapes[own])]
+            if len(outside):
+                log.warning(
+                    "%s: these features lie outside scene %s and are left out: %s",
+                    *(self.path, scene.id, listing(outside, 5)),
+                )
 
     @property
     def is_empty(self) -> bool:
@@ -68,7 +100,8 @@ class VectorFile:
         if scene.grid.crs is None and self._scenes is not None:
             return scene.id in self._scenes
         outline = self._outline(scene)
-        return bool(outline.intersects(self._extent) and not outline.touches(self._extent))
+        only_touches = outline.touches(self._extent) and not self._is_point.any()
+        return bool(outline.intersects(self._extent) and not only_touches)
 
     def no_overlap(self, scene: Scene) -> InputError:
         extent = reproject(self._extent, self._crs, scene.grid.crs)
@@ -79,8 +112,16 @@ class VectorFile:
 
         With a `scene` column, `from_scenes` limits the rows. Without a CRS, it alone places them.
         """
+        return ground_by_value(*self._features_on(scene, from_scenes), scene.grid)
+
+    def objects_on(self, scene: Scene, from_scenes: Sequence[str] = ()) -> Objects:
+        """One object for each part of a feature, with its value as the class."""
+        shapes, values = self._features_on(scene, from_scenes)
+        return Objects.labelled(apply_affine(shapes, ~scene.grid.transform), values)
+
+    def _features_on(self, scene: Scene, from_scenes: Sequence[str]) -> tuple[Geometries, Array]:
         if self.is_empty:
-            return {}
+            return as_array(), as_array()
         near = np.sort(self._tree.query(self._outline(scene)))
         if self._scenes is not None and (from_scenes or scene.grid.crs is None):
             near = near[np.isin(self._scenes[near], from_scenes or [scene.id])]
@@ -92,9 +133,8 @@ class VectorFile:
         if lines.any():
             shapes[lines] = self._widened(shapes[lines], scene.grid)
         if lines.any() or self._crs != scene.grid.crs:
-            shapes, origins, _ = repair(shapes)
-            values = values[origins]
-        return {value: dissolve(shapes[values == value]) for value in dict.fromkeys(values)}
+            shapes, values = repair_with_points(shapes, values)
+        return shapes, values
 
     @cached_property
     def _tree(self) -> Any:
@@ -115,10 +155,9 @@ class VectorFile:
 
     def _require_pixel_coordinates(self, scene: Scene) -> None:
         """GeoJSON claims WGS 84 even when it holds columns and rows, so its size must tell."""
-        bounds = shapely.bounds(self._shapes)
-        if Path(self.path).suffix.lower() not in (".geojson", ".json") or (
-            (bounds[:, 2:] - bounds[:, :2]).max() < 1
-        ):
+        bounds = shapely.bounds(as_array(self._extent) if self._is_point.all() else self._shapes)
+        size = (bounds[:, 2:] - bounds[:, :2]).max()  # 0 for a lone point, which cannot tell
+        if Path(self.path).suffix.lower() not in (".geojson", ".json") or 0 < size < 1:
             raise InputError(
                 f"{self.path} is in {self._crs}, but scene {scene.id} has no georeferencing. Give "
                 "the image its position, or give labels in columns and rows with no CRS."
@@ -141,11 +180,6 @@ class VectorFile:
 
     def _check_kinds(self, parts: Geometries, rows: Array) -> None:
         dimensions = shapely.get_dimensions(parts)
-        if (dimensions == 0).any():
-            raise InputError(
-                f"{self.path}: feature {rows[dimensions == 0][0] + 1} is a point, which covers no "
-                "ground. Buffer the points to polygons, or remove them."
-            )
         if (dimensions == 1).any() and not (self._spec.line_width_m or self._spec.line_width_px):
             raise InputError(
                 f"{self.path}: feature {rows[dimensions == 1][0] + 1} is a line. Give its width "
@@ -164,7 +198,7 @@ class VectorFile:
         if field not in fields:
             raise InputError(f"{self.path}: {unknown('class field', field, fields)}")
         values = _texts(table[field])
-        if len(blank := np.flatnonzero(values == _NO_CLASS)):
+        if len(blank := np.flatnonzero(values == NO_CLASS)):
             log.warning(
                 "%s: features with no %s (%s) are left out, with the ground that they cover",
                 *(self.path, field, listing(blank + 1, 5)),
@@ -196,5 +230,5 @@ def value_text(value: object) -> str:
 
 def _texts(column: Any) -> Array:
     missing = column.isna().to_numpy()
-    texts = (_NO_CLASS if gap else value_text(v) for v, gap in zip(column, missing, strict=True))
+    texts = (NO_CLASS if gap else value_text(v) for v, gap in zip(column, missing, strict=True))
     return as_array(*texts)

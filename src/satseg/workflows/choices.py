@@ -8,7 +8,7 @@ import numpy as np
 
 from satseg.core.config import Config
 from satseg.core.errors import MissingError
-from satseg.datasets.census import Census, take_census
+from satseg.datasets.census import Census, count_objects, take_census
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions
 from satseg.nets.build import LEAN
@@ -30,14 +30,18 @@ _LEAST_SCENE_PX, _MOST_DOWNSCALE = 256, 16
 # ground. A line is known by its course, which takes many passes; an area by its texture.
 _FOR_LINES, _FOR_AREAS = (4, 7, 300), (8, 64, 3)
 _PASSES_A_SNAPSHOT, _LEAST_SNAPSHOT_PX, _MOST_SNAPSHOTS = 45, 5e7, 4
+# For detection, in working pixels.
+_OBJECT_SIDE_PX, _RADIUS_PX, _LEAST_RADIUS_PX, _LEAST_SPACING_PX = 16, 7.5, 3, 6
 _NETWORK_KEYS = {"architecture", "encoder", "width", "depth"}
 
 
 def choose(
-    config: Config, data: Dataset, regions: Regions, networks: int
+    config: Config, data: Dataset, regions: Regions, networks: int, processes: int
 ) -> tuple[Config, list[str]]:
     """The config with its open keys chosen, for one of `networks` that share the budget."""
-    planner = _Planner(config, data, regions, networks)
+    planner = (_ObjectPlanner if config.task == "detection" else _Planner)(
+        config, data, regions, networks, processes
+    )
     planner.choose_depth()
     if config.plan:
         planner.choose_pixel_size()
@@ -54,8 +58,16 @@ def choose(
 class _Planner:
     """A key that the config states is never changed."""
 
-    def __init__(self, config: Config, data: Dataset, regions: Regions, networks: int) -> None:
-        self.config, self._data, self._regions, self._networks = config, data, regions, networks
+    def __init__(
+        self, config: Config, data: Dataset, regions: Regions, networks: int, processes: int
+    ) -> None:
+        self.config, self._data, self._regions, self._networks = (
+            config,
+            data,
+            regions,
+            networks,
+        )
+        self._processes = processes
         self.reasons: list[str] = []
 
     def choose_depth(self) -> None:
@@ -88,12 +100,9 @@ class _Planner:
             self._set(f"a budget of {_rounded(self._budget_px / 1e6)} Mpx", width=width)
 
     def choose_batch(self) -> None:
-        is_tiny = (
-            self._census.classes and self._narrowest[1] < _TINY_WIDTH_PX * self.config.downscale
-        )
         scale = 2 if self._batch_px >= 4 * _batch_px("cpu") else 1
         side, reason = 96 * scale, "room for objects and their surroundings"
-        if is_tiny and not self._is_sparse:
+        if self._is_tiny and not self._is_sparse:
             side, reason = (
                 64 * scale,
                 f"{self._narrowest[0]} is tiny: many places beat much context",
@@ -103,6 +112,7 @@ class _Planner:
             reason if side <= whole else "the scenes are no larger", patch_px=min(side, whole)
         )
         batch_size = int(np.clip(2 * round(self._batch_px / self.config.patch_px**2 / 2), 4, 256))
+        batch_size += -batch_size % (2 * self._processes)
         steps = self.config.steps or self._budget_px / batch_size / self.config.patch_px**2
         self._set(f"for about {_rounded(steps)} steps", batch_size=batch_size)
 
@@ -203,6 +213,11 @@ class _Planner:
         return all(found.is_lines for found in self._census.classes.values())
 
     @property
+    def _is_tiny(self) -> bool:
+        least_px = _TINY_WIDTH_PX * self.config.downscale
+        return bool(self._census.classes) and self._narrowest[1] < least_px
+
+    @property
     def _narrowest(self) -> tuple[str, float]:
         return min(((n, c.width_px) for n, c in self._census.classes.items()), key=lambda c: c[1])
 
@@ -227,14 +242,60 @@ class _Planner:
         timed = config if self._is_stated("width") else config.model_copy(update={"width": _NARROW})
         speed = training_speed(timed, *_USUAL_BATCH[self._device])
         self.reasons.append(f"this machine trains at about {_rounded(speed / 1e3)} kpx/s")
-        return 0.85 * 60 * config.minutes * speed / self._networks
+        return 0.85 * 60 * config.minutes * speed * self._processes / self._networks
 
     @property
     def _batch_px(self) -> float:
         if self.config.minutes is None:
             return _batch_px(self._device)
         grown = math.sqrt(self._budget_px * _batch_px("cpu") / _USUAL_STEPS)
-        return float(np.clip(grown, _batch_px(self._device) / 2, 4 * _batch_px(self._device)))
+        return float(
+            np.clip(
+                grown, _batch_px(self._device) / 2, 4 * _batch_px(self._device) * self._processes
+            )
+        )
+
+
+class _ObjectPlanner(_Planner):
+    """Sizes, spacing and match radii take the place of the classes' widths."""
+
+    def choose_pixel_size(self) -> None:
+        found = count_objects(self._data, self._regions, self.config.classes or ())
+        if found is None:
+            return
+        # Points tell no size, but a radius is chosen to suit the objects.
+        by_size = found.side_px / _OBJECT_SIDE_PX if found.side_px else found.radius_px / _RADIUS_PX
+        most = min(
+            by_size,
+            found.spacing_px / _LEAST_SPACING_PX,
+            found.least_radius_px / _LEAST_RADIUS_PX,
+            self._census.longest_side_px / _LEAST_SCENE_PX,
+            _MOST_DOWNSCALE,
+        )
+        size = f"{found.side_px:.0f} px across or more" if found.side_px else "points"
+        self._set(
+            f"objects are {size}, mostly over {found.spacing_px:.0f} px apart, and count as found "
+            f"within {found.radius_px:.0f} px",
+            downscale=max(math.floor(2 * most) / 2, 1.0),
+        )
+        peak_px = min(found.radius_px / 3.5, found.spacing_px / 2.5) / self.config.downscale
+        reason = "as wide as keeps neighbours apart and centres within their radius"
+        self._set(reason, peak_px=round(float(np.clip(peak_px, 1.2, 3)), 1))
+
+    def choose_sampling(self) -> None:
+        self._set("objects differ in heading, size and light", warp_share=0.75, radiometry=0.5)
+        self._set("many batches lack some class", jaccard_memory=0.9)
+
+    def choose_snapshots(self) -> None:
+        """A detector is one network."""
+
+    @property
+    def _is_lines(self) -> bool:
+        return False
+
+    @property
+    def _is_tiny(self) -> bool:
+        return False
 
 
 def _batch_px(device: str) -> int:

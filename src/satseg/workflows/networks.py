@@ -13,26 +13,32 @@ import torch
 from satseg.core.config import Config
 from satseg.core.description import Layout
 from satseg.core.errors import InputError, listing
+from satseg.core.rules import Decoding
 from satseg.datasets.census import take_census
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions, Split, clear_of
 from satseg.model.member import Member, PredictOptions
-from satseg.model.spec import fingerprint
+from satseg.model.model import Model
+from satseg.model.spec import MemberSpec, ModelSpec, fingerprint
+from satseg.model.storage import build_member
 from satseg.nets.hardware import choose_hardware
 from satseg.training.batches import Batches
-from satseg.training.fit import Trainer, fit
+from satseg.training.fit import DivergedError, History, fit
 from satseg.training.pseudo import pseudo_maps
 from satseg.training.setup import Setup, set_up
+from satseg.training.trainer import Trainer
 from satseg.training.transfer import learnt_scenes
 from satseg.vectors.labels import MergedLabels
+from satseg.workflows.run_folder import LAST_GOOD_FILE, RunFolder
 from satseg.workflows.validation import Validation
 
 log = logging.getLogger(__name__)
 
-_TUNING_SHARE = 0.15
+TUNING_SHARES = {"segmentation": 0.15, "detection": 0.1}
 _MOST_FOR_SCORING = 0.3  # of a network's time
 _CLOSING_SECONDS, _CLOSING_SHARE = 2.5, 0.01  # kept back from a budget, for saving and exiting
 _FOLD_REMEDY = "Tuning and the out-of-fold score rest on no more than that: allow more time"
+_CHECKPOINT = "checkpoint"
 _REPLAYS = 3  # of a fold: for fitting, cross-fitting and scoring
 
 
@@ -53,6 +59,7 @@ class Networks:
     split: Split
     config: Config
     started: float
+    run: RunFolder
     folds: list[Fold] = field(default_factory=list, init=False)
     records: list[dict[str, Any]] = field(default_factory=list, init=False)
     pseudo_labelled: set[str] = field(default_factory=set, init=False)
@@ -63,6 +70,7 @@ class Networks:
         self._count = self.config.folds * len(self.config.member_configs())
         budget_s = 60 * (self.config.minutes or math.inf)
         self._end = self.started + budget_s * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS
+        self._reserved_s = 0.0
         self._for_scoring_s = _MOST_FOR_SCORING * budget_s / self._count
 
     def fit_all(self) -> None:
@@ -75,7 +83,7 @@ class Networks:
                 Fold(Validation(ground.validation, self._options, _FOLD_REMEDY), layout)
             )
             for config in self.config.member_configs():
-                self._fit_one(
+                self._add(
                     config.model_copy(update={"seed": config.seed + len(self.records)}), ground
                 )
 
@@ -84,7 +92,9 @@ class Networks:
         if count > 1:
             return divider.splits([1 / count] * count, "fewer folds")
         if self.config.tune:
-            return divider.splits([_TUNING_SHARE], "--set tune=false")
+            return divider.splits(
+                [TUNING_SHARES[self.config.task or "segmentation"]], "--set tune=false"
+            )
         return [Split(self.split.train, {})]
 
     def _check_folds(self, folds: Sequence[Split]) -> None:
@@ -106,23 +116,87 @@ class Networks:
                     "train without folds and tune."
                 )
 
-    def _fit_one(self, config: Config, ground: Split) -> None:
-        torch.manual_seed(config.seed)
-        setup = set_up(self.data, ground.train, config, self._pseudo_ground(config, ground))
-        spec, network = setup.member.spec, setup.member.network
+    def _add(self, config: Config, ground: Split) -> None:
+        """Take the network from an earlier attempt at this run, or else fit it."""
+        name, pseudo = f"network-{len(self.records)}", self._pseudo_ground(config, ground)
+        is_new = (done := self.run.load(name)) is None
+        if done is None:
+            torch.manual_seed(config.seed)
+            done = self._fit(set_up(self.data, ground.train, config, pseudo), config)
+            self.run.save(name, done)
+        spec = MemberSpec.parse_json(done["spec"], name)
+        members = [build_member(spec, weights, name) for weights in done["snapshots"]]
+        if not is_new:
+            self._reserve_scoring(members[0], config)
+            self._end = time.monotonic() + done["seconds_left"]
+        self.folds[-1].members += members
+        self.records.append({"scenes": list(ground.train)} | done["record"])
+
+    def _fit(self, setup: Setup, config: Config) -> dict[str, Any]:
+        spec, network, team = setup.member.spec, setup.member.network, self.run.team
         hardware = choose_hardware(network, config.device, config.precision)
         number = f" ({len(self.records) + 1} of {self._count})" * (self._count > 1)
         weights = sum(weight.numel() for weight in network.parameters())
         log.info("training %s weights on %s%s", f"{weights:,}", hardware, number)
-        batches, deadline = Batches(setup, config, hardware), self._deadline(setup, config)
-        trainer = Trainer(network, config, hardware, exclusive=spec.exclusive)
-        history = fit(trainer, batches, steps=config.steps, deadline=deadline)
-        self.folds[-1].members += [Member(spec, snapshot) for snapshot in trainer.finish()]
+        batches = Batches(setup, config, hardware, team)
+        self._reserve_scoring(setup.member, config)
+        trainer = Trainer(network, config, hardware, exclusive=spec.exclusive, team=team)
+        history, deadline = self._resume(trainer)
+
+        def checkpoint(history: History) -> None:
+            now = time.monotonic()
+            state = {
+                "number": len(self.records),
+                "trainer": trainer.state(),
+                "history": asdict(history),
+            }
+            self.run.save(_CHECKPOINT, state | {"seconds_left": (deadline - now, self._end - now)})
+
+        try:
+            if history.progress < 1:
+                saving = checkpoint if self.run.path else None
+                fit(
+                    trainer,
+                    batches,
+                    steps=config.steps,
+                    deadline=deadline,
+                    history=history,
+                    checkpoint=saving,
+                )
+        except DivergedError as error:
+            raise DivergedError(f"{error}{self._keep_last_good(spec)}") from None
         shares = dict(zip(spec.classes, setup.sampler.class_shares.tolist(), strict=True))
-        self.records.append(
-            {"scenes": list(ground.train), "hardware": str(hardware), "class_shares": shares}
-            | asdict(history)
-        )
+        record = {"hardware": str(hardware), "processes": team.size, "class_shares": shares}
+        return {
+            "spec": spec.model_dump_json(),
+            "snapshots": trainer.finish(),
+            "record": record | {k: v for k, v in asdict(history).items() if k != "progress"},
+            "seconds_left": self._end - time.monotonic(),
+        }
+
+    def _resume(self, trainer: Trainer) -> tuple[History, float]:
+        """The network's history and deadline. The clock stood still since the checkpoint."""
+        now = time.monotonic()
+        if (saved := self._checkpoint()) is None:
+            return History(), now + self._seconds_for_next()
+        trainer.restore(saved["trainer"])
+        log.info("resuming from step %d", saved["history"]["steps"])
+        deadline, self._end = (now + seconds for seconds in saved["seconds_left"])
+        return History(**saved["history"]), deadline
+
+    def _checkpoint(self) -> dict[str, Any] | None:
+        saved = self.run.load(_CHECKPOINT)
+        return saved if saved and saved["number"] == len(self.records) else None
+
+    def _keep_last_good(self, spec: MemberSpec) -> str:
+        """Save the checkpoint's network as a model, and say where."""
+        if (saved := self._checkpoint()) is None or self.run.path is None:
+            return ""
+        member = build_member(spec, saved["trainer"]["network"], _CHECKPOINT)
+        decoding, path = Decoding(exclusive=spec.exclusive), self.run.path / LAST_GOOD_FILE
+        whole = ModelSpec(members=(spec,), decoding=decoding, layout=self.folds[-1].layout)
+        self.run.team.decide(lambda: Model(whole, [member]).save(path))
+        return f" The last good model, of step {saved['history']['steps']}, is {path}."
 
     def _pseudo_ground(self, config: Config, ground: Split) -> Regions:
         """Unlabelled scenes may overlap held-out ones, and are kept off their ground too."""
@@ -134,21 +208,23 @@ class Networks:
         self.pseudo_labelled |= regions.keys()
         return regions
 
-    def _deadline(self, setup: Setup, config: Config) -> float:
-        """An equal share of the time that is left, less what predicting with it will take."""
-        fold, member, copies = self.folds[-1], setup.member, config.snapshots
-        allowed_s = self._for_scoring_s / max(
-            bool(fold.held_out.regions) + bool(self.validation.regions), 1
+    def _reserve_scoring(self, member: Member, config: Config) -> None:
+        """Keep back the time that predicting with this network will take."""
+        fold, copies = self.folds[-1], config.snapshots
+        uses = bool(fold.held_out.regions) + bool(self.validation.regions)
+        allowed_s = self._for_scoring_s / max(uses, 1)
+        self.validation, fold.held_out = self.run.team.decide(
+            lambda: [
+                ground.planned(member, self.data, allowed_s, copies=copies, passes=passes)
+                for ground, passes in ((self.validation, 1), (fold.held_out, copies + _REPLAYS))
+            ]
         )
-        self.validation = self.validation.planned(
-            member, self.data, allowed_s, copies=copies, passes=1
-        )
-        fold.held_out = fold.held_out.planned(
-            member, self.data, allowed_s, copies=copies, passes=copies + _REPLAYS
-        )
-        now, scoring_s = time.monotonic(), self.validation.seconds + fold.held_out.seconds
-        seconds = (self._end - now) / (self._count - len(self.records)) - scoring_s
-        self._end -= scoring_s
-        if seconds < 0:
+        self._reserved_s += self.validation.seconds + fold.held_out.seconds
+
+    def _seconds_for_next(self) -> float:
+        """An equal share of the time that is left, less its own scoring."""
+        own_s = self.validation.seconds + self.folds[-1].held_out.seconds
+        left_s = self._end - time.monotonic() - (self._reserved_s - own_s)
+        if (seconds := left_s / (self._count - len(self.records)) - own_s) < 0:
             log.warning("preparing took all of the time, so the network gets one step: allow more")
-        return now + seconds
+        return seconds

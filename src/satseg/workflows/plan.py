@@ -22,11 +22,13 @@ from satseg.training.setup import typical_pixel_size_m
 from satseg.training.transfer import inherited_settings
 from satseg.vectors.cleanup import Cleanup
 from satseg.workflows.choices import choose
+from satseg.workflows.networks import TUNING_SHARES
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_INDICES = ("ndvi", "ndwi")
 _DEFAULT_STEPS = 2000
+_LEAST_OBJECTS_TO_TUNE = 300
 
 
 @dataclass(frozen=True)
@@ -62,28 +64,35 @@ def chosen_config(
     return load_config(config or data.default_config, given)
 
 
-def make_plan(config: Config, data: Dataset, split: Split) -> Plan:
+def make_plan(config: Config, data: Dataset, split: Split, processes: int = 1) -> Plan:
     """Members are planned one by one, so that a specialist suits its own classes."""
     scenes = [data[i] for i in split.train | split.validation]
     steps = config.steps or (None if config.minutes else _DEFAULT_STEPS)
-    config = config.model_copy(update={"steps": steps, "learn_as": _learn_as(config, data)})
+    task = config.task or data.labels.task
+    settled = {"steps": steps, "task": task, "learn_as": _learn_as(config, data)}
+    config = config.model_copy(update=settled)
+    _check_task(config, data)
     if ignored := sorted(config.overruled_keys & config.model_fields_set):
         log.warning("of no effect, as every member has its own: %s", listing(ignored))
     for member in config.members:
         _require_classes("class of a member", split_names(member.get("classes", ())), data.classes)
     kinds = config.member_configs()
-    plans = [_plan_network(kind, data, split, config.folds * len(kinds)) for kind in kinds]
+    plans = [
+        _plan_network(kind, data, split, config.folds * len(kinds), processes) for kind in kinds
+    ]
     whole = _joined(plans) if config.members else plans[0]
     classes = whole.config.classes or ()
     changes = {
         "rules": _rules(config, classes, data, scenes[0]),
         "band_rules": _band_rules(config, classes, data, scenes[0]),
-        "tune": config.tune and _can_be_tuned(config, data),
+        "tune": _tunes(config, data, split),
     }
     return Plan(whole.config.model_copy(update=changes), whole.reasons)
 
 
-def _plan_network(config: Config, data: Dataset, split: Split, networks: int) -> Plan:
+def _plan_network(
+    config: Config, data: Dataset, split: Split, networks: int, processes: int
+) -> Plan:
     scenes, reasons = [data[i] for i in split.train | split.validation], []
     if config.start_from:
         config = config.model_copy(update=inherited_settings(config, typical_pixel_size_m(scenes)))
@@ -97,7 +106,9 @@ def _plan_network(config: Config, data: Dataset, split: Split, networks: int) ->
         "classes": _classes(config, data),
         **{key: str(Path(path).resolve()) for key, path in paths.items()},
     }
-    config, chosen = choose(config.model_copy(update=changes), data, split.train, networks)
+    config, chosen = choose(
+        config.model_copy(update=changes), data, split.train, networks, processes
+    )
     return Plan(config, reasons + chosen)
 
 
@@ -148,6 +159,40 @@ def _learn_as(config: Config, data: Dataset) -> dict[str, str]:
     pairs = config.learn_as.items()
     _require_classes("class in learn_as", [name for pair in pairs for name in pair], data.classes)
     return dict(pair for pair in pairs if set(pair) <= set(data.classes))
+
+
+def _check_task(config: Config, data: Dataset) -> None:
+    if config.task == "segmentation":
+        return data.labels.require_areas()
+    for_areas = [key for key in ("learn_as", "band_rules", "pseudo_labels") if getattr(config, key)]
+    for name, rule in config.rules.items():
+        keys = rule.model_dump(exclude_defaults=True, exclude={"threshold"})
+        for_areas += [f"rules.{name}.{key}" for key in keys]
+    if for_areas:
+        raise InputError(f"detection has no use for {listing(for_areas, 4)}. Leave that out.")
+    if data.description.labels and data.description.labels.sparse:
+        raise InputError(
+            "with `sparse`, a detector would never see ground without objects. Outline the ground "
+            "where all are labelled, and give that as `aoi`."
+        )
+    return None
+
+
+def _tunes(config: Config, data: Dataset, split: Split) -> bool:
+    if config.task == "detection":
+        is_open = config.plan and "tune" not in config.model_fields_set and not config.start_from
+        return config.tune or (is_open and (config.folds > 1 or _can_spare_objects(data, split)))
+    return config.tune and _can_be_tuned(config, data)
+
+
+def _can_spare_objects(data: Dataset, split: Split) -> bool:
+    count = sum(len(data.labels.objects(data[scene_id])) for scene_id in split.train)
+    try:
+        return count >= _LEAST_OBJECTS_TO_TUNE and bool(
+            data.divider(split.train).splits([TUNING_SHARES["detection"]], "")
+        )
+    except InputError:
+        return False
 
 
 def _can_be_tuned(config: Config, data: Dataset) -> bool:

@@ -16,11 +16,12 @@ from satseg.core.rules import Decoding, Rule
 from satseg.core.types import Array, Geometries
 from satseg.datasets.dataset import Dataset
 from satseg.evaluation import fitting
-from satseg.evaluation.results import open_result
+from satseg.evaluation.results import raster_outcome
 from satseg.evaluation.score import scored_truth
 from satseg.evaluation.summary import Score
 from satseg.model.member import Member
-from satseg.model.model import Model, Predictor, Source
+from satseg.model.model import Model
+from satseg.model.predictor import Predictor, Source
 from satseg.model.spec import ModelSpec
 from satseg.model.storage import checksum, tensors_of
 from satseg.training.ground import Ground
@@ -71,16 +72,14 @@ class Recording:
             self._maps.append({m.scene: m for m in open_predictions(folder / str(number))})
 
     def score(self, tuning: Tuning) -> Score:
-        scored = self.fold.held_out.score(self._replay(tuning), self._data, None)
-        assert scored is not None
-        return scored
+        return self.fold.held_out.score_areas(self._replay(tuning), self._data, None)
 
     def areas_by_size(self, tuning: Tuning, classes: Sequence[str]) -> Array:
         """As (class, size): the shared and predicted areas, and the true area under size 0."""
         areas, labels = np.zeros((len(classes), 3, len(fitting.MIN_AREAS_PX))), self._data.labels
         with tempfile.TemporaryDirectory() as folder:
             self.fold.held_out.predict(self._replay(tuning), self._data, folder)
-            outcome = open_result(folder, self._data, PolygonOptions())
+            outcome = raster_outcome(folder, self._data, PolygonOptions())
             for scene_id, region in self.fold.held_out.regions.items():
                 truth, weight = scored_truth(outcome, self._data, scene_id, region)
                 polygons, grid = outcome.polygons(scene_id), labels.label_grid(self._data[scene_id])
@@ -120,7 +119,7 @@ class Recording:
 
     def _replay(self, tuning: Tuning) -> Predictor:
         def source(maps: dict[str, ClassMap]) -> Source:
-            return lambda scene, _: lambda w: maps[scene.id].read(w).values / np.float32(255)
+            return lambda scene, *_: lambda w: maps[scene.id].read(w).values / np.float32(255)
 
         return Predictor(
             tuning.model(self.fold.members, self._config, self.fold.layout),

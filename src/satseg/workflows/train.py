@@ -1,18 +1,19 @@
 """`satseg train`: from a data set to a RUN folder."""
 
-import json
 import logging
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from satseg.core.atomic import require_writable, write_text
+from satseg.core.atomic import refuse_overwriting
 from satseg.core.config import Config
-from satseg.core.errors import InputError, listing
+from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.geotiff import bounded_cache
 from satseg.core.rules import Role
 from satseg.core.types import PathLike
@@ -22,16 +23,18 @@ from satseg.datasets.splits import Split
 from satseg.evaluation.summary import Score
 from satseg.model.model import Model
 from satseg.model.spec import fingerprint
-from satseg.model.storage import MODEL_FILE
+from satseg.model.storage import MODEL_FILE, model_path
+from satseg.nets.team import join_team
 from satseg.training.transfer import learnt_scenes
 from satseg.workflows.networks import Networks
 from satseg.workflows.plan import Plan, chosen_config, make_plan
-from satseg.workflows.recording import Tuning, record
-from satseg.workflows.tuning import cross_validate, tune
+from satseg.workflows.recording import Tuning
+from satseg.workflows.request import MACHINE_KEYS, Request, describe_request
+from satseg.workflows.run_folder import CONFIG_FILE, RunFolder
+from satseg.workflows.tuning import tune_and_cross_validate
 
 log = logging.getLogger(__name__)
 
-CONFIG_FILE, METRICS_FILE = "config.toml", "metrics.json"
 _GDAL_CACHE_MB = 256
 
 
@@ -51,61 +54,94 @@ def train(
     `config` is a name or a file, and `settings` override its keys: `steps`, `minutes`, `seed`,
     `inputs` and all the others. `minutes` covers the whole call, or counts from `started` on
     `time.monotonic`. `validation` lists scenes, or is `none`.
+
+    The same call goes on with an interrupted run, or returns a finished one, unless `overwrite`.
     """
     started = time.monotonic() if started is None else started
     dataset = open_dataset(data)
     chosen = chosen_config(dataset, config, settings)
-    run = None if out is None else Path(out)
-    if run:
-        _check_folder(run, overwrite)
+    folder = None if out is None else Path(out)
+    if folder:
+        _protect_inputs(folder, config, chosen)
     split = dataset.split(validation, scenes)
-    with torch.random.fork_rng(devices=[]), bounded_cache(_GDAL_CACHE_MB):
-        return _train(dataset, split, make_plan(chosen, dataset, split), run, started)
+    with join_team() as team, torch.random.fork_rng(devices=[]), bounded_cache(_GDAL_CACHE_MB):
+        run = RunFolder(folder, team)
+        with _quiet_unless(team.is_leader), run.locked() as scratch:
+            request = team.decide(
+                lambda: describe_request(chosen, dataset, split) if folder else {}
+            )
+            saved = None if overwrite else run.earlier_work(request)
+            if saved and "training" in saved:
+                log.info("%s is finished already; --overwrite trains it again", folder)
+                return run.finished_model(saved)
+            if saved is None:
+                saved = team.decide(lambda: _plan_state(chosen, dataset, split, team.size))
+                run.begin(request, saved)
+            settings = saved["config"] | chosen.model_dump(include=MACHINE_KEYS)
+            plan = Plan(Config.parse(settings, "the saved plan"), saved["reasons"])
+            return _train(
+                Networks(dataset, split, plan.config, started, run), plan, request, scratch
+            )
 
 
-def _train(data: Dataset, split: Split, plan: Plan, run: Path | None, started: float) -> Model:
-    config = plan.config
+def _plan_state(config: Config, data: Dataset, split: Split, processes: int) -> dict[str, Any]:
+    plan = make_plan(config, data, split, processes)
+    return {"config": plan.config.model_dump(mode="json"), "reasons": list(plan.reasons)}
+
+
+def _train(networks: Networks, plan: Plan, request: Request, scratch: Path | None) -> Model:
+    data, split, config, run = networks.data, networks.split, plan.config, networks.run
     _announce(plan, data, split)
-    networks = Networks(data, split, config, started)
-    networks.fit_all()
+    try:
+        networks.fit_all()
+    except (InputError, MissingError):
+        run.abandon_if_empty()
+        raise
     # A scene cut into blocks counts as trained on, but its held-out regions are not.
     inherited: dict[str, Role] = dict.fromkeys(sorted(learnt_scenes(config)), "train")
     roles = _roles(data, split, networks.pseudo_labelled) | inherited
 
-    def stored(tuning: Tuning) -> Model:
-        members = [member for fold in networks.folds for member in fold.members]
-        model = _with_roles(tuning.model(members, config, networks.folds[0].layout), roles)
-        if run:
-            (run / METRICS_FILE).unlink(missing_ok=True)
-            model.save(run / MODEL_FILE)
-            write_text(run / CONFIG_FILE, plan.to_toml())
-        return model
+    def tuned() -> tuple[Tuning, Score | None]:
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            return tune_and_cross_validate(networks.folds, data, config, Path(folder))
 
-    model = stored(Tuning(config.rules))  # now, so that a failure below does not cost the networks
-    with tempfile.TemporaryDirectory(prefix=".satseg-", dir=run) as folder:
-        recordings = record(networks.folds, data, config, Path(folder))
-        if config.tune:
-            model = stored(tune(recordings, data, config))
-            _announce_tuning(model, config)
-        out_of_fold = cross_validate(recordings, data, config)
-    predictor = _with_roles(model, inherited).predictor(networks.validation.options)
-    scored = networks.validation.score(predictor, data, run)
-    if run:
-        metrics = _metrics(plan, networks, scored, out_of_fold)
-        write_text(run / METRICS_FILE, json.dumps(metrics, indent=1) + "\n")
+    tuning, out_of_fold = run.team.decide(tuned)
+    members = [member for fold in networks.folds for member in fold.members]
+    model = _with_roles(tuning.model(members, config, networks.folds[0].layout), roles)
+    run.store_model(model, plan.to_toml())
+    if config.tune:
+        _announce_tuning(model, config)
+    scored = _validate(_with_roles(model, inherited), networks, scratch)
+    run.finish(_metrics(plan, networks, scored, out_of_fold) | {"request": request})
     if out_of_fold:
         log.info("out of fold, one fold's networks at a time: %s", out_of_fold)
     return replace(model, score=scored or out_of_fold)
 
 
-def _check_folder(run: Path, overwrite: bool) -> None:
-    """Find out before training, not after, that the result has nowhere to go."""
-    taken = [name for name in (MODEL_FILE, CONFIG_FILE, METRICS_FILE) if (run / name).exists()]
-    if taken and not overwrite:
-        raise InputError(
-            f"{run} already holds {taken[0]}. Choose another --out, or add --overwrite."
-        )
-    require_writable(run)
+def _validate(model: Model, networks: Networks, scratch: Path | None) -> Score | None:
+    """Each process scores some of the scenes, and their counts are added up."""
+    whole, team = networks.validation, networks.run.team
+    own = replace(whole, regions=dict(list(whole.regions.items())[team.rank :: team.size]))
+    parts = list(filter(None, team.gather(lambda: own.score(model, networks.data, scratch))))
+    fresh = [part for part in parts if not part.is_training_ground]
+    return Score.joined(fresh or parts) if parts else None
+
+
+def _protect_inputs(run: Path, source: object, config: Config) -> None:
+    if isinstance(source, str | Path):
+        refuse_overwriting(run / CONFIG_FILE, [source])
+    parents = filter(None, (member.start_from for member in config.member_configs()))
+    refuse_overwriting(run / MODEL_FILE, map(model_path, parents))
+
+
+@contextmanager
+def _quiet_unless(speaks: bool) -> Iterator[None]:
+    level = (root := logging.getLogger("satseg")).level
+    root.setLevel(level if speaks else logging.ERROR)
+    try:
+        yield
+    finally:
+        root.setLevel(level)
 
 
 def _announce(plan: Plan, data: Dataset, split: Split) -> None:
@@ -151,4 +187,5 @@ def _metrics(
             "steps": sum(record["steps"] for record in networks.records),
             "networks": networks.records,
         },
+        "tallies": (score := scored or out_of_fold) and score.tallies(),
     }

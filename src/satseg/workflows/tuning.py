@@ -1,8 +1,11 @@
 """Weights, thresholds and minimum areas, fitted on ground that the networks have not seen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +17,33 @@ from satseg.evaluation import fitting
 from satseg.evaluation.summary import Score
 from satseg.model.blend import geometric_mean
 from satseg.training.setup import typical_pixel_size_m
-from satseg.workflows.recording import Recording, Tuning
+from satseg.workflows.networks import Fold
+from satseg.workflows.object_tuning import ObjectRecording, tune_thresholds
+from satseg.workflows.recording import Recording, Tuning, record
 
 _MOST_PIXELS_A_CLASS = 100_000
 _OWN_LIMITS = {"min_area_px", "min_area_m2", "otherwise"}
 _WEIGHT_CHOICES = 0.0, 0.25, 0.5, 1.0, 2.0, 4.0
+
+
+def tune_and_cross_validate(
+    folds: Sequence[Fold], data: Dataset, config: Config, scratch: Path
+) -> tuple[Tuning, Score | None]:
+    """The tuning that all folds suggest, and their score."""
+    if config.task == "detection":
+        found = [ObjectRecording(fold, data, config) for fold in folds if fold.held_out.regions]
+        return _fitted(found, partial(tune_thresholds, config=config))
+    return _fitted(record(folds, data, config, scratch), partial(tune, data=data, config=config))
+
+
+def _fitted(recordings: Sequence[Any], fit: Callable[[Any], Tuning]) -> tuple[Tuning, Score | None]:
+    """For the score, each half of the folds is decoded as the other half suggests."""
+    if len(recordings) < 2:
+        return fit(recordings), None
+    halves = recordings[::2], recordings[1::2]
+    tunings = fit(halves[1]), fit(halves[0])
+    scores = [r.score(tuning) for half, tuning in zip(halves, tunings, strict=True) for r in half]
+    return fit(recordings), Score.joined(scores)
 
 
 def tune(recordings: Sequence[Recording], data: Dataset, config: Config) -> Tuning:
@@ -38,19 +63,6 @@ def tune(recordings: Sequence[Recording], data: Dataset, config: Config) -> Tuni
             rules[name] = rule.model_copy(update={"threshold": rule.threshold or threshold})
     tuning = Tuning(rules, weights)
     return tuning if data.labels.exclusive else _with_min_areas(tuning, recordings, data, config)
-
-
-def cross_validate(recordings: Sequence[Recording], data: Dataset, config: Config) -> Score | None:
-    """The score of all folds. Each half of them is decoded as the other half suggests."""
-    if len(recordings) < 2:
-        return None
-    halves = recordings[::2], recordings[1::2]
-    areas: dict[str, Array] = {}
-    for scored, other in (halves, halves[::-1]):
-        tuning = tune(other, data, config)
-        for score in (recording.score(tuning) for recording in scored):
-            areas |= {i: own + areas.get(i, 0) for i, own in score.areas.items()}
-    return Score(score.names, dict(sorted(areas.items())))
 
 
 def _weights_and_threshold(pixels: Array) -> tuple[list[float], float]:

@@ -4,6 +4,7 @@ import logging
 import math
 import tempfile
 import timeit
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,13 +13,17 @@ import torch
 
 from satseg.core.errors import listing
 from satseg.core.grid import apply_affine
+from satseg.core.objects import Objects
 from satseg.core.types import Geometries, PathLike
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions
+from satseg.evaluation.counting import Comparison
 from satseg.evaluation.score import score
 from satseg.evaluation.summary import Score
+from satseg.model.detector import Detector, above
 from satseg.model.member import Member, PredictOptions
-from satseg.model.model import Predictor
+from satseg.model.model import Model
+from satseg.model.predictor import Predictor
 from satseg.nets.d4 import D4
 
 log = logging.getLogger(__name__)
@@ -34,7 +39,9 @@ class Validation:
 
     regions: Regions
     options: PredictOptions
-    remedy: str = "For the full score, run satseg predict --scenes validation and satseg score"
+    remedy: str = (
+        "For the full score, predict or detect with --scenes validation, and run satseg score"
+    )
     seconds: float = 0
 
     def predict(self, predictor: Predictor, data: Dataset, folder: PathLike) -> None:
@@ -42,14 +49,37 @@ class Validation:
             wanted = _region_to_predict(data, scene_id, region)
             predictor.to_file(data[scene_id], Path(folder, f"{scene_id}.tif"), region=wanted)
 
-    def score(self, predictor: Predictor, data: Dataset, scratch: Path | None) -> Score | None:
-        """The figures of `satseg predict` and `satseg score`, by the same code."""
-        classes = [name for name in predictor.model.object_classes if name in data.classes]
+    def candidates(self, detector: Detector, data: Dataset) -> dict[str, Objects]:
+        return {
+            scene_id: detector.candidates(
+                data[scene_id], _region_to_predict(data, scene_id, region)
+            )
+            for scene_id, region in self.regions.items()
+        }
+
+    def score(self, model: Model, data: Dataset, scratch: Path | None) -> Score | None:
+        """The figures of `satseg predict` or `detect` and then `score`, by the same code."""
         if not self.regions:
             return None
+        if model.task == "segmentation":
+            return self.score_areas(model.predictor(self.options), data, scratch)
+        return self.score_objects(self.candidates(model.detector(self.options), data), model, data)
+
+    def score_areas(self, predictor: Predictor, data: Dataset, scratch: Path | None) -> Score:
+        classes = [name for name in predictor.model.object_classes if name in data.classes]
         with tempfile.TemporaryDirectory(prefix=".satseg-", dir=scratch) as folder:
             self.predict(predictor, data, folder)
             return score(folder, data, regions=self.regions, classes=classes)
+
+    def score_objects(
+        self, candidates: Mapping[str, Objects], model: Model, data: Dataset
+    ) -> Score:
+        levels = model.thresholds()
+        compared = (
+            Comparison(above(found, levels), data, scene_id, model.classes, self.regions[scene_id])
+            for scene_id, found in candidates.items()
+        )
+        return Score.joined([own.score() for own in compared])
 
     def planned(
         self, member: Member, data: Dataset, allowed_s: float, *, copies: int, passes: int
@@ -65,6 +95,8 @@ class Validation:
 
         def seconds(scene_id: str, views: int) -> float:
             seen_px = _pixels_seen(member, data, scene_id, self.regions[scene_id])
+            if member.spec.task == "detection":  # nothing is written or traced
+                return (views * network_s + _SECONDS_A_VALUE * 2) * seen_px + _SECONDS_A_SCENE / 4
             values = data[scene_id].grid.window.size * (len(member.spec.classes) + 2)
             return views * seen_px * network_s + passes * (
                 _SECONDS_A_SCENE + _SECONDS_A_VALUE * values

@@ -16,6 +16,7 @@ from satseg.core.errors import InputError, MissingError, listing
 TABLE_SUFFIXES = (".csv", ".gz", ".zip")
 _LONGEST_FIELD = 2**31 - 1  # one class of one tile is megabytes of WKT
 _DELIMITERS = ",;\t"
+_FORMULA_STARTS = tuple("=+-@\t\r")
 
 
 class Row(NamedTuple):
@@ -37,7 +38,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
                 if not any(cell.strip() for cell in cells):
                     continue
                 if len(cells) <= max(positions) or any(map(str.strip, cells[width:])):
-                    raise InputError(
+                    raise _BadRow(
                         f"{where} has {len(cells)} cells, and the header {width}. Put "
                         "quotes round text that holds commas, and check that the file is whole."
                     )
@@ -48,6 +49,18 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         raise MissingError(f"{path} does not exist. Check the path.") from None
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error) as error:
         raise InputError(f"cannot read {path}: {error}. Copy or download it again.") from error
+
+
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    try:
+        next(read_table(path, columns), None)
+    except InputError as error:
+        return isinstance(error, _BadRow)
+    return True
+
+
+class _BadRow(InputError):
+    """A fault below a header that was found."""
 
 
 class _Header(NamedTuple):
@@ -107,3 +120,12 @@ def write_table(path: Path) -> Iterator[IO[str]]:
         elif suffix == ".gz":
             stream = gzip.GzipFile(path.stem, "wb", 4, stream, mtime=0)  # type: ignore[assignment]
         yield stack.enter_context(io.TextIOWrapper(stream, "utf-8", newline=""))
+
+
+def as_text_cell(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{text}" if text.lstrip("'").startswith(_FORMULA_STARTS) else text
+
+
+def from_text_cell(cell: str) -> str:
+    return cell.removeprefix("'") if cell.lstrip("'").startswith(_FORMULA_STARTS) else cell

@@ -1,0 +1,1 @@
+"""What differs between areas and objects: targets, loss and decoding."""

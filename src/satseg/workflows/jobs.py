@@ -1,0 +1,217 @@
+"""Running a model over one scene so that no finished block or scene is computed twice."""
+
+import logging
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow
+import rasterio
+import safetensors.numpy
+
+from satseg.core.atomic import atomic_path
+from satseg.core.digests import digest
+from satseg.core.errors import InputError, SatsegError
+from satseg.core.geotiff import reading
+from satseg.core.objects import Objects
+from satseg.core.raster import PROVENANCE_TAG
+from satseg.core.rules import Provenance
+from satseg.core.types import Array, Pixels
+from satseg.core.window import Window
+from satseg.imagery.scene import Scene
+from satseg.model.detector import Detector
+from satseg.model.member import PredictOptions
+from satseg.model.model import Model
+from satseg.model.predictor import Predictor
+
+log = logging.getLogger(__name__)
+
+WORK_FOLDER = ".satseg-blocks"
+_SAVED_FROM_BLOCKS = 5  # a smaller scene is quickly done again
+
+Blocks = Iterator[tuple[Window, Sequence[Array]]]
+OnBlock = Callable[[float], object]
+"""Is told what share of its scene each block is."""
+
+
+@dataclass(frozen=True)
+class Job(ABC):
+    """A scene's key names its imagery, the model and the options: all that decides its result."""
+
+    model: Model
+    options: PredictOptions
+    folder: Path
+    overwrite: bool
+
+    @property
+    @abstractmethod
+    def engine(self) -> Predictor | Detector: ...
+
+    @abstractmethod
+    def _is_done(self, scene: Scene) -> bool: ...
+
+    def is_open(self, scene: Scene) -> bool:
+        return self.overwrite or not self._is_done(scene)
+
+    def run(self, scene: Scene, on_block: OnBlock = lambda share: None) -> bool:
+        """Finish the scene, and say whether there was anything to do."""
+        if is_open := self.is_open(scene):
+            whole = self.engine.grid(scene).window
+            keep = len(self._windows(whole)) >= _SAVED_FROM_BLOCKS
+
+            def counted() -> Blocks:
+                for window, arrays in self._blocks(scene, whole, keep=keep):
+                    on_block(window.size / whole.size)
+                    yield window, arrays
+
+            with self.model.read_cache(scene):
+                self._assemble(scene, counted())
+        self.forget_blocks(scene)
+        return is_open
+
+    def fill(self, scene: Scene, part: Window) -> None:
+        """Save the blocks of a part, for `run` to find."""
+        with self.model.read_cache(scene):
+            for _ in self._blocks(scene, part, keep=True):
+                pass
+
+    def forget_blocks(self, scene: Scene) -> None:
+        shutil.rmtree(self._block_folder(scene), ignore_errors=True)
+
+    def key(self, scene: Scene) -> str:
+        return digest(self._own_key, scene.digest)
+
+    @cached_property
+    def _own_key(self) -> str:
+        return digest(version("satseg"), self.model.id, *self._choices())
+
+    def _choices(self) -> list[object]:
+        views = [self.options.tta or member.tta for member in self.model.spec.members]
+        return [self.model.spec.model_dump_json(), views, self.options.precision]
+
+    @abstractmethod
+    def _computed(self, scene: Scene, within: Window) -> Blocks: ...
+
+    @abstractmethod
+    def _assemble(self, scene: Scene, blocks: Blocks) -> None: ...
+
+    def _blocks(self, scene: Scene, within: Window, *, keep: bool) -> Blocks:
+        folder, key = self._block_folder(scene), self.key(scene)
+
+        def path(window: Window) -> Path:
+            return folder / f"{key}-{window.top}-{window.left}"
+
+        for first in self._windows(within):
+            if not path(first).exists():
+                break
+            yield first, _load(path(first))
+        else:
+            return
+        if first[:2] != within[:2]:
+            log.info("scene %s goes on from row %d", scene.id, first.top)
+        rest_of_row = [first._replace(right=within.right)] if first.left > within.left else []
+        below = within._replace(top=first.bottom if rest_of_row else first.top)
+        for part in (part for part in (*rest_of_row, below) if part.size):
+            for window, arrays in self._computed(scene, part):
+                if keep:
+                    _save(path(window), arrays)
+                yield window, arrays
+
+    def _windows(self, within: Window) -> list[Window]:
+        return list(within.blocks(self.engine.block_px, self.engine.block_px))
+
+    def _block_folder(self, scene: Scene) -> Path:
+        return self.folder / WORK_FOLDER / scene.id
+
+
+@dataclass(frozen=True)
+class PredictionJob(Job):
+    """`folder` is the PRED folder."""
+
+    masks: bool = False
+
+    @cached_property
+    def engine(self) -> Predictor:
+        return self.model.predictor(self.options)
+
+    def path(self, scene_id: str) -> Path:
+        return self.folder / f"{scene_id}.tif"
+
+    def _is_done(self, scene: Scene) -> bool:
+        made = provenance_of(self.path(scene.id))
+        return made is not None and made.key == self.key(scene)
+
+    def _choices(self) -> list[object]:
+        return [*super()._choices(), self.masks]
+
+    def _computed(self, scene: Scene, within: Window) -> Blocks:
+        return self.engine.stored_blocks(scene, within, masks=self.masks)
+
+    def _assemble(self, scene: Scene, blocks: Blocks) -> None:
+        any_valid = False
+
+        def watched() -> Iterator[tuple[Window, Pixels]]:
+            nonlocal any_valid
+            for window, (values, valid) in blocks:
+                any_valid |= bool(valid.any())
+                yield window, Pixels(values, valid)
+
+        self.engine.write(scene, self.path(scene.id), watched(), self.masks, self.key(scene))
+        if not any_valid:
+            log.warning("scene %s is all nodata, so its prediction is empty", scene.id)
+
+
+@dataclass(frozen=True)
+class DetectionJob(Job):
+    """`folder` keeps each scene's candidates, from which any threshold can choose."""
+
+    @cached_property
+    def engine(self) -> Detector:
+        return self.model.detector(self.options)
+
+    def _is_done(self, scene: Scene) -> bool:
+        return self._path(scene).exists()
+
+    def candidates(self, scene: Scene) -> Objects:
+        return self.engine.objects(scene, [_load(self._path(scene))])
+
+    def _computed(self, scene: Scene, within: Window) -> Blocks:
+        return self.engine.blocks(scene, within)
+
+    def _assemble(self, scene: Scene, blocks: Blocks) -> None:
+        columns = zip(*(arrays for _, arrays in blocks), strict=True)
+        _save(self._path(scene), list(map(np.concatenate, columns)))
+
+    def _path(self, scene: Scene) -> Path:
+        return self.folder / f"{scene.id}.{self.key(scene)}"
+
+
+def provenance_of(path: Path) -> Provenance | None:
+    """None unless the file is a prediction of satseg's."""
+    try:
+        with reading(path), rasterio.open(path) as file:
+            return Provenance.parse_json(file.tags().get(PROVENANCE_TAG, ""), path)
+    except SatsegError:
+        return None
+
+
+def _save(path: Path, arrays: Sequence[Array]) -> None:
+    named = {str(number): np.ascontiguousarray(array) for number, array in enumerate(arrays)}
+    with atomic_path(path) as draft, pyarrow.output_stream(draft, "zstd") as file:
+        file.write(safetensors.numpy.save(named))
+
+
+def _load(path: Path) -> list[Any]:
+    try:
+        with pyarrow.input_stream(path, "zstd") as file:
+            named = safetensors.numpy.load(file.read())
+    except (OSError, safetensors.SafetensorError):
+        path.unlink(missing_ok=True)
+        raise InputError(f"{path} was damaged, and is gone. Run the command again.") from None
+    return [named[str(number)] for number in range(len(named))]

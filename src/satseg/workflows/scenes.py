@@ -1,0 +1,116 @@
+"""Running a job over many scenes. One that cannot be done does not stop the others."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from satseg.core.errors import InputError, MissingError, SatsegError, listing
+from satseg.core.progress import progress_bar
+from satseg.core.rules import Role
+from satseg.core.types import PathLike
+from satseg.datasets.dataset import Dataset, Selection
+from satseg.imagery.scene import Scene
+from satseg.model.model import Model, combine, load_model
+from satseg.workflows.cluster import Advance, Cluster, Results, run_on_cluster
+from satseg.workflows.jobs import WORK_FOLDER, Job
+
+log = logging.getLogger(__name__)
+
+Models = Model | PathLike | Sequence[Model | PathLike]
+_MOST_CAUSES = 10
+
+
+def open_models(models: Models) -> Model:
+    items = [models] if isinstance(models, Model | str | os.PathLike) else models
+    return combine([item if isinstance(item, Model) else load_model(item) for item in items])
+
+
+@dataclass
+class Scenes:
+    """The chosen scenes that the model can take, and why it cannot take the others."""
+
+    good: dict[str, Scene] = field(default_factory=dict)
+    failures: dict[str, SatsegError] = field(default_factory=dict)
+
+    @classmethod
+    def chosen(cls, model: Model, data: Dataset, selection: Selection) -> "Scenes":
+        scenes = cls()
+        for scene_id in data.select(selection, _roles(model, data)):
+            with scenes._trying(scene_id):
+                model.require_inputs(data[scene_id])
+                scenes.good[scene_id] = data[scene_id]
+        if not scenes.good:
+            scenes.raise_failures()
+            raise InputError(
+                f"{data.root} holds no imagery. Unzip three_band and sixteen_band there."
+            )
+        _announce_inherited(list(scenes.good.values()))
+        return scenes
+
+    def run(self, job: Job, cluster: Cluster) -> None:
+        todo, skipped = list(self.good.values()), 0
+        for scene in todo if job.overwrite else ():
+            job.forget_blocks(scene)
+        total_px = sum(scene.grid.window.size for scene in todo)
+        with progress_bar(total=total_px, desc="predicting", unit="px", unit_scale=True) as bar:
+            spread = run_on_cluster if cluster.is_wanted else _run_here
+            for scene, result in spread(job, todo, cluster, bar.update):
+                with self._trying(scene.id):
+                    skipped += not result()
+        with suppress(OSError):  # it stays while it holds the blocks of an unfinished scene
+            (job.folder / WORK_FOLDER).rmdir()
+        if skipped:
+            log.info("skipped %d of %d scenes, which were already done", skipped, len(todo))
+
+    def raise_failures(self) -> None:
+        if len(self.failures) == 1 and not self.good:
+            raise next(iter(self.failures.values()))
+        if self.failures:
+            causes = [f"\n  {scene_id}: {error}" for scene_id, error in self.failures.items()]
+            others = list(self.failures)[_MOST_CAUSES:]
+            raise InputError(
+                f"{len(self.failures)} failed and {len(self.good)} of the scenes are done:"
+                + "".join(causes[:_MOST_CAUSES])
+                + f"\n  also: {listing(others, len(others))}" * bool(others)
+            )
+
+    @contextmanager
+    def _trying(self, scene_id: str) -> Iterator[None]:
+        """A full disk is no fault of a scene, so it stops everything."""
+        try:
+            yield
+        except (InputError, MissingError) as error:
+            self.failures[scene_id] = error
+            self.good.pop(scene_id, None)
+
+
+def _run_here(job: Job, scenes: Sequence[Scene], cluster: Cluster, advance: Advance) -> Results:
+    def run(scene: Scene) -> bool:
+        size = scene.grid.window.size
+        if not (was_open := job.run(scene, lambda share: advance(int(share * size)))):
+            advance(size)
+        return was_open
+
+    _ = job.engine  # a wrong device is no fault of a scene either
+    return ((scene, partial(run, scene)) for scene in scenes)
+
+
+def _roles(model: Model, data: Dataset) -> dict[str, Role]:
+    roles = {}
+    for scene_id in (key.rpartition("@")[0] for key in model.spec.roles):
+        with suppress(SatsegError):  # it is absent, or will be reported if it is chosen
+            roles[scene_id] = model.role(data[scene_id]) if scene_id in data else "new"
+    return roles
+
+
+def _announce_inherited(scenes: Sequence[Scene]) -> None:
+    notes = (
+        "; ".join(f"{k} {listing(v) if k == 'bands' else v}" for k, v in file.inherited.items())
+        for scene in scenes
+        for file in scene.files
+    )
+    for note in filter(None, dict.fromkeys(notes)):
+        log.info("taken to be as in training: %s", note)

@@ -1,0 +1,225 @@
+import json
+import logging
+import resource
+import shutil
+import signal
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import rasterio
+import torch
+
+import satseg
+from satseg.model.member import ReadyMember
+from satseg.training.trainer import Trainer
+from tests.failure.processes import visible_files
+from tests.helpers import BANDS, TINY, roofs, run, write_tif
+
+
+@contextmanager
+def interrupted(monkeypatch, after_steps):
+    """Ctrl-C during a step."""
+    step, calls = Trainer.step, iter(range(1, 10**6))
+
+    def counted(*arguments):
+        if next(calls) == after_steps:
+            signal.raise_signal(signal.SIGINT)
+        return step(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", counted)
+        with pytest.raises(KeyboardInterrupt):
+            yield
+
+
+@pytest.fixture
+def blocks_computed(monkeypatch):
+    """The windows that a network was asked for. Append a number to fail after so many."""
+    windows, reader = [], ReadyMember.reader
+
+    def watched(*arguments):
+        read = reader(*arguments)
+
+        def counted(window):
+            if windows and windows[0] == len(windows) - 1:
+                raise KeyboardInterrupt
+            windows.append(window)
+            return read(window)
+
+        return counted
+
+    monkeypatch.setattr(ReadyMember, "reader", watched)
+    return windows
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"snapshots": 3, "fresh_snapshots": True, "average_share": 0.6, "jaccard_memory": 0.9},
+        {"optimizer": "nadam", "folds": 2, "tune": True, "steps": 6},
+        {"optimizer": "adamw", "task": "detection", "join_share": 0.5},
+        {
+            "architecture": "fpn",
+            "pretrained": False,
+            "steps": 8,
+            "validation": "none",
+            "optimizer": "adamw",
+        },  # has dropout
+    ],
+)
+def test_a_resumed_run_is_the_uninterrupted_one(town_data, tmp_path, monkeypatch, settings):
+    settings = TINY | {"steps": 12, "validation": "c"} | settings
+    satseg.train(town_data, tmp_path / "whole", **settings)
+    for steps in (3, 4):
+        with interrupted(monkeypatch, steps):
+            satseg.train(town_data, tmp_path / "cut", **settings)
+        assert visible_files(tmp_path / "cut") == {}
+    satseg.train(town_data, tmp_path / "cut", **settings)
+    whole, cut = (visible_files(tmp_path / name) for name in ("whole", "cut"))
+    assert cut["model.safetensors"] == whole["model.safetensors"]
+    assert sorted(path.name for path in (tmp_path / "cut").iterdir()) == sorted(whole)
+
+
+def test_a_run_by_minutes_keeps_its_plan_and_ends_its_schedule(
+    town_data, tmp_path, monkeypatch, caplog
+):
+    settings = TINY | {
+        "steps": None,
+        "minutes": 0.09,
+        "config": satseg.Config(),
+        "validation": "none",
+    }
+    with interrupted(monkeypatch, 3):
+        satseg.train(town_data, tmp_path, **settings)
+    monkeypatch.delattr("satseg.workflows.train.make_plan")
+    with caplog.at_level(logging.INFO, "satseg"):
+        satseg.train(town_data, tmp_path, **settings)
+    assert "resuming from step 3" in caplog.text
+    assert json.loads((tmp_path / "metrics.json").read_text())["training"]["steps"] > 3
+
+
+def test_a_finished_run_is_returned_and_another_is_refused(town, tmp_path):
+    town, out = shutil.copytree(town, tmp_path / "town"), tmp_path / "run"
+
+    def train(**changes):
+        data = satseg.open_dataset(town / "images", labels=town / "labels.gpkg")
+        return satseg.train(data, out, **TINY | {"validation": "c"} | changes)
+
+    first, files = train(), visible_files(out)
+    (town / "images/a.tif").touch()
+    assert train(device="cpu").score.to_dict() == first.score.to_dict()
+    with pytest.raises(satseg.SatsegError, match="steps was 2 and is 3"):
+        train(steps=3)
+    with pytest.raises(satseg.SatsegError, match="scene c was in validation and is in train"):
+        train(validation="b")
+    with rasterio.open(town / "images/a.tif", "r+") as file:
+        file.write(file.read(1) + 1, 1)
+    with pytest.raises(satseg.SatsegError, match="other imagery for scene a"):
+        train()
+    with pytest.raises(satseg.SatsegError, match="is an input"):
+        train(config=out / "config.toml", overwrite=True)
+    assert visible_files(out) == files
+    assert train(overwrite=True).id != first.id
+
+
+def test_a_diverging_run_keeps_its_last_good_model(town_data, tmp_path, monkeypatch):
+    step = Trainer.step
+
+    def poisoned(trainer, batch, progress, number):
+        inputs = batch.inputs * (torch.nan if number == 5 else 1)
+        return step(trainer, batch._replace(inputs=inputs), progress, number)
+
+    monkeypatch.setattr(Trainer, "step", poisoned)
+    with pytest.raises(satseg.SatsegError, match=r"no longer finite at step 6.*last-good"):
+        satseg.train(town_data, tmp_path, **TINY | {"steps": 9})
+    assert list(visible_files(tmp_path)) == ["last-good.safetensors"]
+    good = satseg.load_model(tmp_path / "last-good.safetensors")
+    assert np.isfinite(good.predict(town_data["a"]).array).all()
+
+
+def test_only_what_changed_is_predicted_again(town, town_run, tmp_path, blocks_computed):
+    images = shutil.copytree(town / "images", tmp_path / "images")
+
+    def scenes_predicted(**options):
+        blocks_computed.clear()
+        satseg.predict(town_run, images, tmp_path / "pred", **options)
+        return len(blocks_computed)
+
+    assert (scenes_predicted(), scenes_predicted(), scenes_predicted(tta="d4")) == (3, 0, 0)
+    write_tif(images / "b.tif", roofs(9)[0], names=BANDS)
+    assert scenes_predicted() == 1
+    assert scenes_predicted(tta="none") == scenes_predicted(masks=True) == 3
+    assert scenes_predicted(masks=True, overwrite=True) == 3
+
+
+@pytest.mark.parametrize(("command", "name"), [(satseg.predict, "."), (satseg.detect, "big.csv")])
+def test_a_large_raster_goes_on_where_it_stopped(
+    roof_detector, town_data, tmp_path, blocks_computed, command, name
+):
+    big = write_tif(tmp_path / "big.tif", roofs(5, 600)[0], names=BANDS)
+    model = roof_detector
+    if command is satseg.predict:
+        model = satseg.train(town_data, validation="none", tile_px=64, downscale=1.5, **TINY)
+    command(model, big, tmp_path / "whole" / name, tta="none")
+    total, blocks_computed[:] = len(blocks_computed), [5]
+    with pytest.raises(KeyboardInterrupt):
+        command(model, big, tmp_path / "cut" / name, tta="none")
+    assert visible_files(tmp_path / "cut") == {}
+    blocks_computed.clear()
+    command(model, big, tmp_path / "cut" / name, tta="none")
+    assert len(blocks_computed) == total - 5
+    assert visible_files(tmp_path / "cut") == visible_files(tmp_path / "whole")
+
+
+def test_bad_scenes_are_listed_and_the_rest_are_done(town, town_run, tmp_path):
+    images = shutil.copytree(town / "images", tmp_path / "images")
+    (images / "a.tif").write_bytes(b"not a picture")
+    write_tif(images / "b.tif", roofs(0)[0] * 60, names=BANDS)
+    message = run(
+        "predict", images, "--model", town_run, "--out", tmp_path / "pred", ok=False
+    ).stderr
+    assert "2 failed and 1 of the scenes are done" in message
+    assert "a: cannot read" in message
+    assert "b: scene b does not match" in message
+    assert [path.name for path in (tmp_path / "pred").iterdir()] == ["c.tif"]
+
+
+@contextmanager
+def no_room_beyond(size):
+    """The system itself refuses to let a file grow, as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.6, 0.97])
+@pytest.mark.parametrize(
+    "name", ["run", "pred", "s.csv", "s.zip", "m.gpkg", "m.geojson", "m.shp", "m.parquet"]
+)
+def test_a_full_disk_is_an_error_and_spoils_nothing(
+    dstl, dstl_run, dstl_pred, tmp_path, name, share
+):
+    def write():
+        out = tmp_path / name
+        if name == "run":
+            satseg.train(dstl, out, scenes="9000_0_0", validation="none", overwrite=True, **TINY)
+        elif name == "pred":
+            satseg.predict(dstl_run, dstl, out, scenes="9000_0_0", tta="none", overwrite=True)
+        elif name.startswith("s."):
+            satseg.dstl.write_submission(dstl_pred, dstl, out)
+        else:
+            satseg.write_polygons(dstl_pred / "9000_0_0.tif", out)
+
+    write()
+    before = visible_files(tmp_path)
+    size = int(share * max(len(content) for n, content in before.items() if "report" not in n))
+    with (
+        no_room_beyond(size),
+        pytest.raises(satseg.SatsegError, match=r"cannot write .* free space"),
+    ):
+        write()
+    assert visible_files(tmp_path) == before

@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-accuracy bench-scale bench-gpu
+.PHONY: demo test test-slow lint docs bench bench-accuracy bench-detection bench-scale bench-gpu
 
 demo: .venv/installed
 	$(BIN)/satseg demo --out demo
 
 test: .venv/installed
 	$(BIN)/pytest
+
+test-slow: .venv/installed
+	$(BIN)/pytest -m slow
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -21,6 +27,9 @@ bench: .venv/installed-bench
 bench-accuracy: .venv/installed-bench
 	$(BIN)/python -m benchmarks.accuracy
 
+bench-detection: .venv/installed
+	$(BIN)/python -m benchmarks.detection objects 10
+
 bench-scale: .venv/installed-bench
 	$(BIN)/python -m benchmarks.scale
 
@@ -33,5 +42,5 @@ bench-gpu: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --editable ".[dev,dask,onnx]"
 	touch $@

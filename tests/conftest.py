@@ -8,6 +8,8 @@ import satseg
 from satseg.datasets.synthetic import generate_dstl
 from tests.helpers import BANDS, TINY, WEST, ground_box, roofs, utm, write_tif, write_vectors
 
+os.environ["MPLBACKEND"] = "agg"  # no windows
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from satseg.datasets.dataset import Dataset as Dataset
     from satseg.datasets.opening import open_dataset as open_dataset
     from satseg.datasets.opening import open_scene as open_scene
-    from satseg.evaluation.score import score as score
     from satseg.evaluation.summary import Score as Score
     from satseg.imagery.scene import Scene as Scene
+    from satseg.inspection.inspect import inspect as inspect
     from satseg.model.export import export as export
     from satseg.model.model import Model as Model
     from satseg.model.model import load_model as load_model
@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from satseg.vectors.polygonize import write_polygons as write_polygons
     from satseg.workflows.demo import demo as demo
     from satseg.workflows.detect import detect as detect
+    from satseg.workflows.patches import patches as patches
     from satseg.workflows.plan import plan as plan
     from satseg.workflows.predict import predict as predict
+    from satseg.workflows.score import score as score
     from satseg.workflows.train import train as train
 
 # Names load on first use, so that `import satseg` costs neither torch nor GDAL.
@@ -42,14 +44,16 @@ _HOMES = {
     "demo": "workflows.demo",
     "detect": "workflows.detect",
     "export": "model.export",
+    "inspect": "inspection.inspect",
     "load_model": "model.model",
     "open_dataset": "datasets.opening",
     "open_scene": "datasets.opening",
+    "patches": "workflows.patches",
     "plan": "workflows.plan",
     "polygonize": "vectors.polygonize",
     "predict": "workflows.predict",
     "predict_tiled": "nets.arrays",
-    "score": "evaluation.score",
+    "score": "workflows.score",
     "train": "workflows.train",
     "write_polygons": "vectors.polygonize",
 }

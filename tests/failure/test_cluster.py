@@ -64,4 +64,4 @@ def test_a_running_cluster_survives_the_loss_of_a_worker(
         for name, scheduler in (("here", None), ("there", address)):
             with pytest.raises(satseg.SatsegError, match="bright: scene bright does not match"):
                 satseg.detect(roof_detector, scenes, tmp_path / f"{name}.csv", scheduler=scheduler)
-        assert (tmp_path / "here.csv").read_text() == (tmp_path / "there.csv").read_text()
+        assert len({(tmp_path / f"{n}.partial.csv").read_text() for n in ("here", "there")}) == 1

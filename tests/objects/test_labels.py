@@ -70,7 +70,7 @@ def test_points_outside_their_scene_are_named(tmp_path, caplog):
     )
     data = satseg.open_dataset(tmp_path / "images", labels=tmp_path / "l")
     assert data.labels.objects(data["a"]).centres.tolist() == [[5, 5]]
-    assert "outside scene a and are left out: 2" in caplog.text
+    assert "outside the imagery: a.gpkg feature 2" in caplog.text
     with pytest.raises(satseg.SatsegError, match="feature 1 is a point"):
         satseg.train(data, validation="none", task="segmentation", **TINY)
 

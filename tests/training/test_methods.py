@@ -53,8 +53,8 @@ def test_the_weights_that_are_kept(settings, expected):
         network.weight.data[:] = network.running_mean[:] = step
         keeper.watch((step + 0.5) / 100)
     kept = keeper.finish()
-    assert [n.weight.item() for n in kept] == pytest.approx(expected)
-    assert [n.running_mean.item() for n in kept] == pytest.approx(expected)
+    assert [n["weight"].item() for n in kept] == pytest.approx(expected)
+    assert [n["running_mean"].item() for n in kept] == pytest.approx(expected)
 
 
 def test_each_snapshot_has_a_whole_schedule():
@@ -170,7 +170,7 @@ def test_fresh_snapshots_start_again_from_the_first_weights(fresh, expected):
     for step in range(9):
         network.weight.data += 1
         keeper.watch(step / 10)
-    assert [kept.weight.item() for kept in keeper.finish()] == expected
+    assert [kept["weight"].item() for kept in keeper.finish()] == expected
 
 
 def test_a_pause_over_a_whole_cycle_keeps_no_untrained_snapshot():
@@ -179,4 +179,4 @@ def test_a_pause_over_a_whole_cycle_keeps_no_untrained_snapshot():
     for progress in (0.1, 0.7, 0.9):
         network.weight.data += 1
         keeper.watch(progress)
-    assert [kept.weight.item() for kept in keeper.finish()] == [3, 3, 2]
+    assert [kept["weight"].item() for kept in keeper.finish()] == [3, 3, 2]

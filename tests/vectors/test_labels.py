@@ -144,7 +144,6 @@ def test_geojson_with_no_crs_member_takes_the_scenes_coordinates(image, tmp_path
             "unknown class field 'Kind'. Did you mean 'kind'",
         ),
         ([SQUARE, SQUARE.exterior], ["a", "a"], {}, "feature 2 is a line.*--line-width-m"),
-        ([SQUARE.centroid], ["a"], {}, "feature 1 is a point"),
         (
             [SQUARE] * 2,
             ["Roof", "roof"],
@@ -207,8 +206,8 @@ def test_real_geopackages(real_data, tmp_path):
     assert cover(world, curved)[0]["foreground"] == pytest.approx(
         read_vectors(curved).union_all().area, abs=0.01
     )
-    with pytest.raises(satseg.SatsegError, match="feature 1 is a point"):
-        cover(world, real_data / "formats/test_gpkg_nulls.gpkg")
+    points = satseg.open_dataset(world, labels=real_data / "formats/test_gpkg_nulls.gpkg")
+    assert points.labels.task == "detection"
 
 
 def test_of_exclusive_polygons_that_overlap_the_smaller_wins(image, tmp_path):

@@ -116,8 +116,8 @@ def test_nothing_is_fitted_on_the_validation_scene(tmp_path):
 def test_each_fold_is_scored_with_what_other_folds_gave(tmp_path, monkeypatch):
     fitted_on, scored, real_tune, real_score = {}, [], tuning.tune, tuning.Recording.score
 
-    def tune(recordings, *arguments):
-        result = real_tune(recordings, *arguments)
+    def tune(recordings, **arguments):
+        result = real_tune(recordings, **arguments)
         fitted_on[id(result)] = {i for r in recordings for i in r.fold.held_out.regions}
         return result
 
@@ -170,7 +170,7 @@ def test_a_failure_in_tuning_leaves_the_networks_saved(town_data, tmp_path, monk
     monkeypatch.setattr(tuning, "_weights_and_threshold", None)
     with pytest.raises(TypeError):
         satseg.train(town_data, tmp_path, validation="c", folds=2, tune=True, **TINY)
-    assert len(satseg.load_model(tmp_path).members) == 2
+    assert len(satseg.load_model(tmp_path / "last-good.safetensors").members) == 2
     assert not (tmp_path / "metrics.json").exists()
 
 

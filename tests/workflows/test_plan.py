@@ -74,7 +74,7 @@ def test_stated_keys_stay_and_each_choice_has_a_reason(town_data):
         plan.config.model_dump(exclude_defaults=True).keys() - load_config("auto").model_fields_set
     )
     unexplained = {key for key in changed if not any(f"{key} = " in line for line in plan.reasons)}
-    assert unexplained == {"patch_px", "inputs", "classes", "depth", "device"}
+    assert unexplained == {"patch_px", "inputs", "classes", "depth", "device", "task"}
 
 
 def test_offline_it_plans_from_scratch_and_says_so(town_data, monkeypatch):

@@ -104,7 +104,12 @@ def test_a_cog_over_http_predicts_as_the_local_file(town_run, tmp_path, monkeypa
             server.kill()
         assert "bytes=" in server.stdout.read()
     satseg.predict(town_run, local, tmp_path / "local", tta="none")
-    assert (tmp_path / "remote/big.tif").read_bytes() == (tmp_path / "local/big.tif").read_bytes()
+    with (
+        rasterio.open(tmp_path / "remote/big.tif") as remote,
+        rasterio.open(tmp_path / "local/big.tif") as own,
+    ):
+        assert np.array_equal(remote.read(), own.read())
+    assert b"secret" not in (tmp_path / "remote/big.tif").read_bytes()
 
 
 def seen_by(model, source):

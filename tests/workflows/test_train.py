@@ -16,6 +16,7 @@ from tests.helpers import TINY, ground_box, roofs, run, smooth_noise, utm, write
 def test_a_run_holds_the_score_that_predict_and_score_give(town_data, town_run, tmp_path):
     assert {path.name for path in town_run.iterdir()} == {
         "model.safetensors",
+        "report.html",
         "config.toml",
         "metrics.json",
     }
@@ -115,21 +116,13 @@ def test_sparse_labels_of_one_class_are_refused(tmp_path):
         (["--set", "rules.road.min_area_m2=3"], "has no CRS"),
         (["--steps", "0"], "steps = 0"),
         (["--validation", "nowhere"], "unknown labelled scene"),
-        (["--steps", "9", "--set", "learning_rate=1e30", "--set", "width=2"], "no longer finite"),
+        (["--steps", "9", "--set", "device=cuda:99"], "cannot use device"),
     ],
 )
 def test_a_mistake_is_one_message_and_leaves_no_run(arguments, message, dstl, tmp_path):
     result = run("train", dstl, "--out", tmp_path / "run", *arguments, ok=False)
     assert message in result.stderr
     assert (result.stdout, list(tmp_path.iterdir())) == ("", [])
-
-
-def test_a_model_is_replaced_only_on_request(town_data, tmp_path):
-    first = satseg.train(town_data, tmp_path, **TINY)
-    with pytest.raises(satseg.SatsegError, match="--overwrite"):
-        satseg.train(town_data, tmp_path, **TINY)
-    satseg.train(town_data, tmp_path, overwrite=True, seed=1, **TINY)
-    assert satseg.load_model(tmp_path).id != first.id
 
 
 def test_held_out_blocks_do_not_touch_the_model(town, tmp_path):

@@ -62,6 +62,20 @@ def demo(out: str) -> None:
 
 @main.command()
 @click.argument("data")
+@click.option("--out", metavar="DIR", help="Draw some scenes under their labels into this folder.")
+@shared.as_json
+@shared.validation
+@shared.scenes
+@shared.imagery
+@shared.labels
+def inspect(data: str, as_json: bool, **options: Any) -> None:
+    """Say what DATA holds, and what in it will hurt."""
+    found = satseg.inspect(satseg.open_dataset(data, **shared.take_data(options)), **options)
+    click.echo(json.dumps(found.to_dict(), indent=1) if as_json else found)
+
+
+@main.command()
+@click.argument("data")
 @click.option("--out", metavar="RUN", help="The folder for the model. [default: a new runs/run-N]")
 @click.option("--config", metavar="NAME|FILE", help="auto, dstl, dstl-full, recipe-2017 or a file.")
 @click.option(
@@ -70,7 +84,7 @@ def demo(out: str) -> None:
 @click.option("--steps", type=int, help="Train for this many batches.")
 @click.option("--minutes", type=float, help="Finish the whole command in this time.")
 @click.option("--seed", type=int, help="Seeds the weights and the patches.")
-@click.option("--validation", metavar="ID,ID|none", help="The scenes to hold out.")
+@shared.validation
 @shared.scenes
 @click.option("--overwrite", is_flag=True, help="Start afresh, whatever RUN holds.")
 @click.option("--dry-run", is_flag=True, help="Print the plan as a config, and train nothing.")
@@ -93,10 +107,12 @@ def train(
         click.echo(satseg.plan(dataset, config=chosen, **job).to_toml(), nl=False)
         return
     run = out or unused_path("runs/run")
+    if out is None:
+        logging.getLogger("satseg").info("training into --out %s", run)
     refuse_overwriting(Path(run, "config.toml"), [config] if config else [])
     model = satseg.train(dataset, run, config=chosen, overwrite=overwrite, started=started, **job)
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
-        logging.getLogger("satseg").info("saved the model in %s", run)
+        logging.getLogger("satseg").info("the model is in %s; see its report.html", run)
         if model.score:
             click.echo(model.score)
 
@@ -162,7 +178,14 @@ def to_wkt(pred: str, data: str, out: str, **options: Any) -> None:
 @main.command()
 @click.argument("result")
 @click.argument("data")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
+@shared.as_json
+@click.option(
+    "--report",
+    is_flag=False,
+    flag_value="report.html",
+    metavar="[FILE]",
+    help="Also write a page with curves and pictures, by default report.html.",
+)
 @click.option(
     "--task",
     type=click.Choice(["segmentation", "detection"]),

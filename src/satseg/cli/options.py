@@ -35,6 +35,8 @@ def _thresholds(context: Any, option: Any, pairs: tuple[str, ...]) -> dict[str, 
 
 
 scenes = click.option("--scenes", metavar="IDS", help="ID,ID or train, validation or test.")
+validation = click.option("--validation", metavar="ID,ID|none", help="The scenes to hold out.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
 crs = click.option(
     "--crs", help="Of the output. [default: the scenes' own, or WGS 84 if they differ]"
 )

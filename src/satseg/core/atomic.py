@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,9 +27,13 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         draft = folder / final.name
         yield draft
         # The main file moves last, because readers take it as the sign of a whole result.
-        for part in sorted(_contents(folder), key=lambda part: part == draft):
+        parts = sorted(_contents(folder), key=lambda part: part == draft)
+        for part in parts:
             with part.open("rb+") as file:
                 os.fsync(file.fileno())
+        if len(parts) > 1:
+            final.unlink(missing_ok=True)
+        for part in parts:
             part.replace(final.with_name(part.name))
 
 
@@ -71,6 +76,14 @@ def writing(path: object) -> Iterator[None]:
             f"cannot write {path}: {error.strerror or error}. "
             "Check the path, its permissions and the free space."
         ) from error
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    with writing(parent or tempfile.gettempdir()):
+        folder = tempfile.TemporaryDirectory(dir=parent)
+    with folder:
+        yield Path(folder.name)
 
 
 def require_room(folder: Path) -> None:

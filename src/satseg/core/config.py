@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from satseg.core.errors import InputError, listing, unknown
 from satseg.core.rules import BandRule, Rule, Task
@@ -30,73 +30,151 @@ _OF_THE_WHOLE_RUN = {
 
 
 class Config(Schema):
-    """Everything that decides a run. `docs/configs.md` explains each key."""
+    """Everything that decides a run."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
     plan: bool = False
+    """Choose the keys that are not stated."""
     task: Task | None = None
+    """`segmentation` or `detection`. By default points, COCO and Safe Passage labels are
+    detected.
+    """
 
     inputs: Names | None = None
+    """The channels; `swir_*` is a pattern. By default all bands, `ndvi` and `ndwi`."""
     extra_inputs: Names = ()
+    """Channels added to `inputs`."""
     classes: Names | None = None
+    """The classes to learn; by default all."""
     learn_as: dict[str, str] = Field(default_factory=dict)
+    """Classes that are learnt as part of another, as in `{ car = "lorry" }`; a rule can part
+    them again.
+    """
     downscale: Annotated[float, Field(ge=DOWNSCALE_RANGE[0], le=DOWNSCALE_RANGE[1])] = 1
+    """The network's pixels are this many times the imagery's; results return to the scene's
+    grid.
+    """
     square_pixels: bool = False
+    """Resample pixels that are oblong on the ground, as those in degrees are, so that turning a
+    patch keeps its widths.
+    """
     standardise: bool = True
+    """Scale each channel by its mean and deviation on the training ground."""
 
     architecture: str = "unet"
+    """Any segmentation-models-pytorch architecture. `unet` with no encoder is satseg's own.
+    `lean-unet` is a thin decoder on an encoder's first `depth` − 1 stages.
+    """
     encoder: str | None = None
+    """Any of its encoders, such as `tu-resnet18`."""
     pretrained: bool = True
+    """Download ImageNet weights for that encoder. Its colour filters meet the bands of those
+    names.
+    """
     width: Annotated[int, Field(gt=0, le=256)] = 32
+    """Channels in the first level of satseg's U-Net, or the last of `lean-unet`."""
     depth: Annotated[int, Field(ge=1, le=5)] | None = None
+    """The levels of either; by default 5. Sparse labels of under 100,000 pixels get 1, since a
+    deep network would learn them by their surroundings.
+    """
     start_from: Location | None = None
+    """A RUN to fine-tune."""
     encoder_rate: Positive = 1
+    """The encoder's learning rate, relative to the rest."""
     frozen_share: Share = 0
+    """The first share of the schedule in which a pretrained encoder's weights stay as they are."""
 
     steps: Count | None = None
+    """The budget in batches, for each network; 2000 if there is no other budget."""
     minutes: Positive | None = None
+    """The budget in time, for the whole command."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """For the weights and the patches."""
     patch_px: Annotated[int, Field(ge=32, le=2048, multiple_of=16)] = 112
+    """The side of a patch. Patches are turned and flipped at random."""
     batch_size: Annotated[int, Field(gt=0, le=4096)] = 8
+    """Patches a step, over all processes together."""
     rare_share: Share = 0.5
+    """The share of patches placed on a class, rarer ones more often; the rest are uniform."""
     warp_share: Share = 0
+    """The share of patches that are freely rotated and zoomed."""
     rotation_degrees: Annotated[float, Field(ge=0, le=45)] = 45
+    """The most that a warped patch is turned, either way."""
     zoom: Annotated[float, Field(ge=1, le=2)] = 1.2
+    """The most that it is enlarged or shrunk."""
     radiometry: Annotated[float, Field(ge=0, le=2)] = 0
+    """Random brightness, of up to this many standard deviations, with contrast and tint. Indices
+    are computed again from the changed bands. Beside optical bands, others such as heights
+    stay as they are.
+    """
     join_share: Share = 0
+    """The share of patches that swap a half with another."""
     pseudo_labels: Location | None = None
+    """A PRED folder whose confident pixels label the unlabelled scenes."""
     pseudo_confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.9
+    """How sure of every class such a pixel must be."""
     pseudo_share: Annotated[float, Field(gt=0, lt=1)] = 0.25
+    """The share of patches that fall on them."""
 
     optimizer: Literal["muon", "adamw", "nadam"] = "muon"
+    """Orthogonalised momentum for filters and AdamW for the rest; or `adamw`, `nadam`."""
     learning_rate: Positive = 2e-3
+    """At its highest."""
     weight_decay: NonNegative = 0.01
+    """Decoupled from the gradient."""
     schedule: Literal["cosine", "two-stage"] = "cosine"
+    """With a short warm-up; `two-stage` drops to a tenth halfway."""
     jaccard_log: Literal["per-class", "of-mean"] = "per-class"
+    """The loss is BCE − log J. `of-mean` averages J over classes inside the log, as published."""
     jaccard_smoothing_px: Positive = 1
+    """Added to J's intersection and union."""
     jaccard_memory: Annotated[float, Field(ge=0, lt=1)] = 0
+    """The share of J's sums that is kept from step to step, so that a batch without a rare class
+    does not teach the network to drop it.
+    """
     tversky: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """J's blame for missed pixels against false ones; above 0.5 finds more."""
     peak_px: Annotated[float, Field(ge=0.5, le=16)] = 2
+    """For detection, the standard deviation of the bell on each centre, in the network's pixels."""
     loss_margin_px: Annotated[int, Field(ge=0)] = 0
+    """A rim of each patch that the loss ignores."""
     average_share: Share = 0
+    """The weights are averaged over this last share of the schedule."""
 
     snapshots: Annotated[int, Field(ge=1, le=20)] = 1
+    """How often the schedule runs; the network is kept at each end."""
     fresh_snapshots: bool = False
+    """Each of those runs starts from the first weights."""
     folds: Annotated[int, Field(ge=1, le=20)] = 1
+    """Train a network for each of this many folds."""
     tune: bool = False
+    """Fit thresholds, minimum areas and member weights on ground that is held out of training."""
     members: tuple[dict[str, Any], ...] = ()
+    """Tables of changed keys, each for one more kind of network."""
 
     tta: Tta = "d4"
+    """`d4` averages eight views, and `none` uses one."""
     tta_mean: Mean = "arithmetic"
+    """Of those views: `arithmetic` or `geometric`."""
     tile_px: Annotated[int, Field(ge=16, le=8192, multiple_of=16)] = 768
+    """What is kept of a prediction tile."""
     margin_px: Annotated[int, Field(ge=0, le=1024, multiple_of=8)] = 16
+    """The context round it."""
 
     device: str = "auto"
+    """CUDA, else MPS, else the CPU."""
     precision: Precision = "auto"
+    """Bfloat16 or float16 where the hardware is faster with it, else `float32`."""
     compile: bool | Literal["auto"] = "auto"
+    """`torch.compile` for CUDA runs of ten minutes or a million patches."""
     cache_gb: NonNegative = 3
+    """Prepared pixels are kept in memory if they fit in this, or in half of a GPU's free memory."""
 
     rules: dict[str, Rule] = Field(default_factory=dict)
+    """By class: thresholds and geometry rules."""
     band_rules: tuple[BandRule, ...] = ()
+    """Classes that come from two bands in place of the network."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

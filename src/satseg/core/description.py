@@ -1,9 +1,10 @@
 """The schema of `dataset.toml`."""
 
 import math
+import re
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from satseg.core.schema import Names, Positive, Schema
 
@@ -13,10 +14,20 @@ LabelValues = Annotated[
 ]
 
 
+def _possible_path(path: str) -> str:
+    names = [] if "://" in path else re.split(r"[/\\]", path)
+    if "\0" in path or any(len(name.encode(errors="replace")) > 255 for name in names):
+        raise ValueError("no file can have this name")
+    return path
+
+
+FilePath = Annotated[str, AfterValidator(_possible_path)]
+
+
 class ImageSpec(Schema):
     """One file of every scene."""
 
-    path: str
+    path: FilePath
     sensor: str | None = None
     bands: Names | None = None
     scale: Positive | None = None
@@ -32,7 +43,7 @@ class ImageSpec(Schema):
 class LabelSpec(Schema):
     """Where the labels are and how to read them."""
 
-    path: str
+    path: FilePath
     layer: str | None = None
     class_field: str | None = None
     class_name: str | None = None
@@ -42,7 +53,7 @@ class LabelSpec(Schema):
     line_width_px: Positive | None = None
     sparse: bool = False
     exclusive: bool | None = None
-    aoi: str | None = None
+    aoi: FilePath | None = None
     aoi_layer: str | None = None
     match_radius_m: Positive | dict[str, Positive] | None = None
     match_radius_px: Positive | dict[str, Positive] | None = None

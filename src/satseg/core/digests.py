@@ -1,11 +1,11 @@
 """Short digests, to tell whether an earlier result was made from the same things."""
 
 import hashlib
+from functools import lru_cache
 from pathlib import Path
 
+from satseg.core.errors import MissingError
 from satseg.core.types import PathLike
-
-_HASHED_UP_TO_BYTES = 256 * 2**20
 
 
 def digest(*parts: object) -> str:
@@ -17,9 +17,16 @@ def digest(*parts: object) -> str:
 
 
 def file_digest(path: PathLike) -> str:
-    """By content, so that a copy is the same file. A large one goes by its size and date."""
-    status = Path(path).stat()
-    if status.st_size > _HASHED_UP_TO_BYTES:
-        return digest(status.st_size, status.st_mtime_ns)
-    with Path(path).open("rb") as file:
+    """By content, so that a copy is the same file."""
+    try:
+        status = Path(path).stat()
+        return _content_digest(Path(path), status.st_ino, status.st_size, status.st_ctime_ns)
+    except OSError as error:
+        raise MissingError(f"cannot read {path}: {error.strerror}. Check the file.") from None
+
+
+@lru_cache(maxsize=16)
+def _content_digest(path: Path, *state: int) -> str:
+    """One file, such as a height model, may serve every scene."""
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -1,16 +1,21 @@
 """Polygons, boxes or points with their scene, class and score, in memory."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import shapely
 from rasterio.crs import CRS
 
-from satseg.core.grid import Grid, ground_areas, reproject
+from satseg.core.errors import InputError, listing, require_known
+from satseg.core.grid import Grid, earthly, ground_areas, reproject
 from satseg.core.objects import Objects
 from satseg.core.types import Array, Geometries, PathLike
 from satseg.core.vector_files import Contents, write_features
+
+_CONTENTS_KEY = "satseg"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,12 +43,60 @@ class Features:
         scenes = np.full(len(objects), scene, object)
         return cls(geometry, scenes, objects.classes, objects.scores, crs)
 
+    @classmethod
+    def from_geodataframe(cls, table: Any, *, class_field: str = "class") -> "Features":
+        """From polygons or points, a part a row. The columns `scene` and `score` are optional."""
+        if class_field != "class":
+            require_known("class field", [class_field], table.columns)
+        rows = table[~(shapely.is_missing(table.geometry) | table.geometry.is_empty)].explode()
+        kinds = set(rows.geom_type) or {
+            table.attrs.get(_CONTENTS_KEY, {}).get("geometry_type", "Polygon")
+        }
+        if kinds not in ({"Polygon"}, {"Point"}):
+            raise InputError(
+                f"features are all polygons or all points, not {listing(sorted(kinds))}."
+            )
+
+        def column(name: str, default: object, dtype: type) -> Array:
+            return np.array(
+                rows[name].astype(dtype) if name in rows else [default] * len(rows), object
+            )
+
+        classes, scenes = column(class_field, "foreground", str), column("scene", "", str)
+        # A table that was satseg's still knows its empty scenes, and what each was to the model.
+        contents = dict(table.attrs.get(_CONTENTS_KEY, {})) | {
+            "geometry_type": (kind := kinds.pop())
+        }
+        contents["scenes"] = dict.fromkeys(filter(None, scenes), "new") | contents.get("scenes", {})
+        contents["classes"] = tuple(dict.fromkeys([*contents.get("classes", ()), *classes]))
+        contents |= {"task": "detection"} if kind == "Point" else {}
+        crs, scores = (
+            earthly(table.crs and table.crs.to_wkt()),
+            column("score", 1, float).astype(float),
+        )
+        return cls(
+            rows.geometry.to_numpy(),
+            scenes,
+            classes,
+            scores,
+            crs,
+            Contents.parse(contents, "the table"),
+        )
+
     def __len__(self) -> int:
         return len(self.geometry)
 
     def __repr__(self) -> str:
-        counts = (f"{np.sum(self.classes == name)} {name}" for name in self.contents.classes)
-        return f"<Features: {', '.join(counts)}>"
+        return f"<Features: {', '.join(f'{count} {name}' for name, count in self.counts.items())}>"
+
+    def _repr_html_(self) -> str:
+        from satseg.views.summaries import features_html
+
+        return features_html(self)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict.fromkeys(self.contents.classes, 0) | Counter(self.classes.tolist())
 
     @property
     def columns(self) -> Mapping[str, Array]:
@@ -56,7 +109,15 @@ class Features:
         import geopandas
 
         crs = self.crs and self.crs.to_wkt()
-        return geopandas.GeoDataFrame(self.columns, geometry=self.geometry, crs=crs)
+        table = geopandas.GeoDataFrame(self.columns, geometry=self.geometry, crs=crs)
+        table.attrs[_CONTENTS_KEY] = self.contents.model_dump(mode="json")
+        return table
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """Outlines and points by class, for example on the axes of `Scene.plot`. Gives the axes."""
+        from satseg.views.plots import plot_features
+
+        return plot_features(self, ax)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a `.gpkg`, `.geojson`, `.shp` or `.parquet` file.

@@ -72,19 +72,11 @@ def write_cog(
     tags: Mapping[str, str] | None = None,
 ) -> None:
     """Stream blocks into a COG with named bands and a validity mask."""
-    profile = {
-        "driver": "GTiff",
-        "height": grid.shape[0],
-        "width": grid.shape[1],
-        "count": len(bands),
-        "dtype": dtype,
-        "crs": grid.crs,
-        "transform": grid.transform if grid.is_placed else None,
+    profile = _profile(grid, bands, dtype) | {
         "tiled": True,
         "blockxsize": DRAFT_BLOCK_PX,
         "blockysize": DRAFT_BLOCK_PX,
         "interleave": "band",
-        "photometric": "minisblack",  # or three and four classes would be tagged as RGB and alpha
         "compress": "zstd",
         "zstd_level": 1,
         "bigtiff": "if_safer",
@@ -106,6 +98,30 @@ def write_cog(
         require_room(draft.parent)
         plain.unlink()
     Path(f"{path}.aux.xml").unlink(missing_ok=True)  # a GIS's statistics of the replaced file
+
+
+@contextmanager
+def in_memory(pixels: Pixels, grid: Grid, bands: Sequence[str]) -> Iterator[str]:
+    """The name of a GeoTIFF that exists only for GDAL, and only within the block."""
+    values = pixels.values if pixels.values.dtype.kind in "iu" else pixels.values.astype("float32")
+    with rasterio.MemoryFile() as memory:
+        with memory.open(**_profile(grid, bands, values.dtype.name)) as file:
+            file.descriptions = tuple(bands)
+            _write_block(file, (grid.window, Pixels(values, pixels.valid)))
+        yield memory.name
+
+
+def _profile(grid: Grid, bands: Sequence[str], dtype: str) -> dict[str, Any]:
+    return {
+        "driver": "GTiff",
+        "height": grid.shape[0],
+        "width": grid.shape[1],
+        "count": len(bands),
+        "dtype": dtype,
+        "crs": grid.crs,
+        "transform": grid.transform if grid.is_placed else None,
+        "photometric": "minisblack",  # or three and four classes would be tagged as RGB and alpha
+    }
 
 
 def _write_block(file: Any, block: tuple[Window, Pixels]) -> None:

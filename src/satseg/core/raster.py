@@ -3,13 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from affine import Affine
+from numpy.typing import ArrayLike
 
 from satseg.core.errors import InputError, require_known
 from satseg.core.geotiff import write_cog
-from satseg.core.grid import Grid
+from satseg.core.grid import Grid, earthly
 from satseg.core.rules import Decoding, Provenance
+from satseg.core.schema import split_names
 from satseg.core.types import Array, Mask, PathLike, Pixels
 from satseg.core.window import Window
 
@@ -47,6 +51,42 @@ class Raster:
     def __repr__(self) -> str:
         rows, columns = self.grid.shape
         return f"<Raster {self.scene} {rows} × {columns}: {', '.join(self.bands)}>"
+
+    def _repr_html_(self) -> str:
+        from satseg.views.summaries import raster_html
+
+        return raster_html(self)
+
+    @classmethod
+    def from_array(
+        cls,
+        array: ArrayLike,
+        bands: Sequence[str] | str | None = None,
+        *,
+        transform: Affine | None = None,
+        crs: Any = None,
+        nodata: float | None = None,
+        scene: str = "",
+    ) -> "Raster":
+        """From (band, row, column) or (row, column). NaN, masks and `nodata` are invalid."""
+        values: Any = np.ma.array(array, ndmin=3)
+        if values.ndim != 3 or values.size == 0:
+            raise InputError(f"the array has shape {values.shape}; give (band, row, column).")
+        if crs is not None and transform is None:
+            raise InputError("a CRS alone does not say where the pixels lie. Give a transform too.")
+        missing = np.ma.getmaskarray(values) | ~np.isfinite(values.data)
+        valid = ~(missing.any(axis=0) | (values.data == nodata).all(axis=0))
+        names = split_names(bands) if bands else [f"b{n + 1}" for n in range(len(values))]
+        grid = Grid(valid.shape, transform or Affine.identity(), earthly(crs))
+        return cls(
+            np.where(valid, values.data, values.dtype.type(0)), grid, tuple(names), valid, scene
+        )
+
+    def plot(self, bands: Sequence[str] | str | None = None, *, ax: Any = None) -> Any:
+        """As `Scene.plot`. A prediction shows its classes, or one's probability. Gives the axes."""
+        from satseg.views.plots import plot_raster
+
+        return plot_raster(self, bands, ax)
 
     def masks(self) -> "Raster":
         """Probabilities as booleans, by the thresholds and exclusivity that they carry."""

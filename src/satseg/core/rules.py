@@ -10,7 +10,7 @@ from satseg.core.schema import Names, NonNegative, Schema
 from satseg.core.types import Array, Mask
 
 DEFAULT_THRESHOLD = 0.5
-DEFAULT_OBJECT_THRESHOLD = 0.3  # doubt about the place of a centre lowers its peak
+DEFAULT_OBJECT_THRESHOLD = 0.4  # doubt about the place of a centre lowers its peak
 Task = Literal["segmentation", "detection"]
 
 Role = Literal["train", "validation", "new"]

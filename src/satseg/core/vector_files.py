@@ -79,7 +79,8 @@ def read_vectors(path: PathLike, layer: str | None = None) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # GDAL's notes on curves, open rings and repeated ids
             layer = _choose_layer(source, layer)
-            return geopandas.read_file(source, layer=layer, on_invalid="fix")
+            # Or a scene called 2020-06-01 would come back from GeoJSON as a time.
+            return geopandas.read_file(source, layer=layer, on_invalid="fix", DATE_AS_STRING="YES")
     except InputError:
         raise
     except (DataSourceError, DataLayerError, FeatureError, FieldError, ValueError) as error:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from satseg.core.description import Description, ImageSpec, Layout, Remembered
 from satseg.core.errors import InputError, listing, require_known
@@ -64,6 +65,21 @@ class Dataset(Mapping[str, Scene]):
     def __repr__(self) -> str:
         return f"<Dataset {self.root}: {len(self)} scenes, {listing(self, 3)}>"
 
+    def _repr_html_(self) -> str:
+        from satseg.views.summaries import dataset_html
+
+        return dataset_html(self)
+
+    def plot(self, scene: str | None = None, *, window: Any = None, ax: Any = None) -> Any:
+        """Show a scene under its labels, by default the first labelled one. Gives the axes."""
+        from satseg.views.plots import plot_labelled
+
+        return plot_labelled(self, scene or (self.labelled_ids or self.ids)[0], ax, window)
+
+    @property
+    def has_labels(self) -> bool:
+        return self.description.labels is not None
+
     @property
     def ids(self) -> list[str]:
         return list(self)
@@ -82,12 +98,12 @@ class Dataset(Mapping[str, Scene]):
 
     @property
     def labelled_ids(self) -> list[str]:
-        return sorted(set(self.labels.ids) & set(self))
+        return sorted(set(self.labels.ids) & set(self)) if self.has_labels else []
 
     @property
     def test_ids(self) -> list[str]:
         """The scenes with no labels."""
-        return sorted(set(self) - set(self.labels.ids if self.description.labels else ()))
+        return sorted(set(self) - set(self.labelled_ids))
 
     @property
     def input_files(self) -> list[str]:
@@ -105,7 +121,7 @@ class Dataset(Mapping[str, Scene]):
         `validation` lists scenes, or is `none`. By default the description's hold; with none
         there, a split is chosen that keeps shared and adjoining ground together.
         """
-        selected, labelled = self.select(scenes), set(self.labelled_ids)
+        selected, labelled = self.select(scenes), set(self.labels.ids) & set(self)
         ids = [scene_id for scene_id in selected if scene_id in labelled]
         if not ids:
             raise InputError(f"none of these scenes of {self.root} is labelled. Check --scenes.")

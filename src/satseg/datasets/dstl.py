@@ -10,7 +10,7 @@ from affine import Affine
 from satseg.core.description import Description, ImageSpec
 from satseg.core.errors import InputError, MissingError
 from satseg.core.grid import Grid
-from satseg.core.tables import Row, read_table
+from satseg.core.tables import Row, from_text_cell, read_table
 from satseg.core.threads import map_all
 from satseg.core.types import Geometries
 from satseg.datasets.dataset import Dataset
@@ -65,7 +65,7 @@ def read_wkt_rows(path: Path) -> Iterator[tuple[str, str, Row]]:
     """The scene and the class of each row of labels or of a submission."""
     seen = set()
     for row in read_table(path, WKT_COLUMNS):
-        scene_id, class_type, _ = row.cells
+        scene_id, class_type = from_text_cell(row.cells[0]), row.cells[1]
         name = CLASS_TYPES.get(class_type.removesuffix(".0").lstrip("0"))
         if name is None or not scene_id:
             raise InputError(
@@ -168,6 +168,10 @@ class DstlDataset(Dataset):
     @cached_property
     def labels(self) -> DstlLabels:
         return DstlLabels(self.root)
+
+    @property
+    def has_labels(self) -> bool:
+        return _find_table(self.root, LABELS_TABLE) is not None
 
     @cached_property
     def sample_rows(self) -> list[tuple[str, str]]:

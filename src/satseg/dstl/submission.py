@@ -10,7 +10,7 @@ from satseg.core.atomic import refuse_overwriting
 from satseg.core.errors import InputError, listing, require_known
 from satseg.core.grid import Grid, apply_affine
 from satseg.core.progress import progress_bar
-from satseg.core.tables import write_table
+from satseg.core.tables import as_text_cell, write_table
 from satseg.core.threads import map_ahead
 from satseg.core.types import Geometries, PathLike, Shape
 from satseg.core.vector_files import read_contents, read_vectors
@@ -104,6 +104,8 @@ class _Boxes:
 
     def on(self, scene_id: str, shape: Shape) -> dict[str, Geometries]:
         """In the pixels of a raster of this shape over the scene."""
+        if len(self._table) == 0:  # such a GeoJSON has no columns either
+            return dict.fromkeys(self.classes, as_array())
         rows, grid = self._table[self._table["scene"] == scene_id], Grid(shape)
         boxes = apply_affine(
             rows.geometry.to_numpy(), grid.stretched(self._shapes[scene_id]).transform
@@ -128,4 +130,7 @@ def _scene_wkt(
 def _line(scene_id: str, name: str, wkt: str) -> str:
     # The csv module would scan megabytes of digits to learn that they need quotes.
     cell = wkt if wkt == EMPTY_WKT else f'"{wkt}"'
+    scene_id = as_text_cell(scene_id)
+    if set(scene_id) & set(',"\n'):
+        scene_id = '"{}"'.format(scene_id.replace('"', '""'))
     return f"{scene_id},{CLASSES.index(name) + 1},{cell}\n"

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from satseg.core.errors import InputError
 from satseg.core.grid import apply_affine
 from satseg.core.objects import Objects
 from satseg.core.types import Array, Geometries
 from satseg.datasets.dataset import Dataset
+from satseg.evaluation.fitting import OBJECT_THRESHOLDS
 from satseg.evaluation.matching import Pairs, count_matches, match, pairs_within
 from satseg.evaluation.results import with_imagery
 from satseg.evaluation.summary import ObjectScore
@@ -17,7 +17,10 @@ from satseg.vectors.geometry import as_array
 
 
 class Comparison:
-    """Objects of `classes` whose centres lie on labelled ground, and in `region`."""
+    """Objects of `classes` whose centres lie on labelled ground, and in `region`.
+
+    `candidates` are those that `found` was chosen from, by their scores.
+    """
 
     def __init__(
         self,
@@ -26,12 +29,14 @@ class Comparison:
         scene_id: str,
         classes: Sequence[str],
         region: Geometries | None = None,
+        candidates: Objects | None = None,
     ) -> None:
-        self._scene, self._classes, labels = data[scene_id], classes, data.labels
-        grid = self._scene.grid
-        grounds = [labels.known_px(self._scene, region)]
+        self.scene, self.classes, labels = data[scene_id], classes, data.labels
+        grid = self.scene.grid
+        self.known_px = labels.known_px(self.scene, region)
+        grounds = [self.known_px]
         if grid.is_placed:  # a photograph has no gaps, but a map sheet may
-            grounds.append(apply_affine(with_imagery(self._scene), ~grid.transform))
+            grounds.append(apply_affine(with_imagery(self.scene), ~grid.transform))
 
         def counted(objects: Objects) -> Objects:
             objects = objects[np.isin(objects.classes, as_array(*classes))]
@@ -39,13 +44,12 @@ class Comparison:
                 objects = objects.inside(ground)
             return objects
 
-        self.true, self.found = counted(labels.objects(self._scene)), counted(found)
+        self.true, self.found = counted(labels.objects(self.scene)), counted(found)
+        self._candidates = self.found if candidates is None else counted(candidates)
         self._radii = labels.match_radii(data)
-        if self._radii.unit == "m" and grid.crs is None:
-            raise InputError(f"scene {scene_id} has no CRS, so give match_radius_px.")
 
     def score(self) -> ObjectScore:
-        count, (true, found) = len(self._classes), self._slots
+        count, (true, found) = len(self.classes), self._slots
         hits = self.hits
         confusion = np.zeros((count + 1, count + 1), int)
         rest = self._near[
@@ -59,43 +63,48 @@ class Comparison:
         distances = np.bincount(true[hits.true], hits.distances, count)
         columns = [confusion.diagonal()[:-1], *totals, distances, confusion[-1, :-1]]
         tallies = np.column_stack([*columns, confusion[:-1]])
-        radii = [self._radii.of[name] for name in self._classes]
+        radii = [self._radii.of.get(name, 0) for name in self.classes]
         return ObjectScore(
-            self._classes, {self._scene.id: tallies}, radii=radii, unit=self._radii.unit
+            self.classes, {self.scene.id: tallies}, radii=radii, unit=self._radii.unit
         )
 
     def counts_by_threshold(self, thresholds: Array) -> Array:
         """As (class, threshold, 3): the matched, predicted and true objects."""
-        counts = np.zeros((len(self._classes), len(thresholds), 3))
-        true, found = self._slots
-        for slot, own in enumerate(counts):
-            pairs = self._alike[true[self._alike.true] == slot]
+        counts = np.zeros((len(self.classes), len(thresholds), 3))
+        for name, own in zip(self.classes, counts, strict=True):
+            true, found = (part[part.classes == name] for part in (self.true, self._candidates))
+            pairs = self._pairs(true, found)
             for row, threshold in zip(own, thresholds, strict=True):
-                passes = (self.found.scores > threshold) & (found == slot)
-                row[:] = (
-                    count_matches(pairs[passes[pairs.predicted]]),
-                    passes.sum(),
-                    np.sum(true == slot),
-                )
+                passes = found.scores > threshold
+                row[:] = count_matches(pairs[passes[pairs.predicted]]), passes.sum(), len(true)
         return counts
+
+    def curve(self) -> tuple[Array, Array] | None:
+        """Thresholds and their counts, if the objects have scores."""
+        if self._candidates is self.found:
+            return None
+        return OBJECT_THRESHOLDS, self.counts_by_threshold(OBJECT_THRESHOLDS)
+
+    def mistakes(self) -> list[Objects]:
+        """The missed objects, and the false ones."""
+        sides = (self.true, self.hits.true), (self.found, self.hits.predicted)
+        return [own[np.setdiff1d(np.arange(len(own)), hit)] for own, hit in sides]
 
     @cached_property
     def hits(self) -> Pairs:
-        return match(self._alike)
+        true, found = self._slots
+        return match(self._near[true[self._near.true] == found[self._near.predicted]])
 
     @cached_property
     def _slots(self) -> list[Array]:
-        slot = {name: number for number, name in enumerate(self._classes)}
+        slot = {name: number for number, name in enumerate(self.classes)}
         return [np.array([slot[n] for n in own.classes], int) for own in (self.true, self.found)]
 
     @cached_property
     def _near(self) -> Pairs:
-        grid = self._scene.grid
-        to_unit = grid.ground_per_px.T if self._radii.unit == "m" else np.eye(2)
-        radii = np.array([self._radii.of[name] for name in self.true.classes])
-        return pairs_within(self.true.centres @ to_unit, self.found.centres @ to_unit, radii)
+        return self._pairs(self.true, self.found)
 
-    @cached_property
-    def _alike(self) -> Pairs:
-        true, found = self._slots
-        return self._near[true[self._near.true] == found[self._near.predicted]]
+    def _pairs(self, true: Objects, found: Objects) -> Pairs:
+        to_unit = self.scene.grid.ground_per_px.T if self._radii.unit == "m" else np.eye(2)
+        radii = np.array([self._radii.of[name] for name in true.classes])
+        return pairs_within(true.centres @ to_unit, found.centres @ to_unit, radii)

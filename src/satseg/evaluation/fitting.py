@@ -17,10 +17,17 @@ MIN_AREAS_PX = np.array([0, *(2 ** np.arange(2, 13))])
 
 
 def jaccard_by_threshold(chances: Array, covered: Array, known: Array) -> Array:
-    """One value for each of `THRESHOLDS`. `known` weighs pixels; `covered` is the true part."""
+    return jaccard(*areas_by_threshold(chances, covered, known).T)
+
+
+def areas_by_threshold(chances: Array, covered: Array, known: Array) -> Array:
+    """For each of `THRESHOLDS`, the shared, predicted and true area.
+
+    `known` weighs the pixels, and `covered` is their true part.
+    """
     passed = np.searchsorted(THRESHOLDS, chances)
     shared, predicted = (_from_each(np.bincount(passed, w, 20)) for w in (covered, known))
-    return _jaccard(shared, predicted, shared[0])[1:]
+    return np.column_stack(np.broadcast_arrays(shared[1:], predicted[1:], shared[0]))
 
 
 def best_threshold(jaccards: Array) -> float:
@@ -33,7 +40,7 @@ def object_thresholds(counts: Array) -> list[float]:
 
     def best(own: Array, otherwise: float) -> float:
         nearness = np.exp(-0.5 * (np.subtract.outer(*[OBJECT_THRESHOLDS] * 2) / _SMOOTHING) ** 2)
-        curve = nearness @ _jaccard(*own.T) / nearness.sum(axis=1)
+        curve = nearness @ jaccard(*own.T) / nearness.sum(axis=1)
         say = own[0, 2] / (own[0, 2] + _OBJECTS_FOR_HALF_A_SAY) * curve.any()
         return float(say * OBJECT_THRESHOLDS[curve.argmax()] + (1 - say) * otherwise)
 
@@ -43,7 +50,7 @@ def object_thresholds(counts: Array) -> list[float]:
 
 def best_min_area(shared: Array, predicted: Array, true: float) -> int:
     """The areas are those of the objects from each of `MIN_AREAS_PX` up to the next."""
-    jaccards = _jaccard(_from_each(shared), _from_each(predicted), true)
+    jaccards = jaccard(_from_each(shared), _from_each(predicted), true)
     return int(MIN_AREAS_PX[np.argmax(jaccards * WORTH_A_CHANGE >= jaccards.max())])
 
 
@@ -51,5 +58,5 @@ def _from_each(values: Array) -> Array:
     return np.cumsum(values[::-1])[::-1]
 
 
-def _jaccard(shared: Array, predicted: Array, true: float) -> Array:
+def jaccard(shared: Array, predicted: Array, true: Array | float) -> Array:
     return np.asarray(shared / np.maximum(predicted + true - shared, 1e-300))

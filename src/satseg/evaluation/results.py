@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,7 @@ class Outcome:
     classes: Sequence[str]
     polygons: Callable[[str], Mapping[str, Geometries]]
     seen: Callable[[str], Geometries]
+    maps: Mapping[str, ClassMap] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Detections:
     roles: Mapping[str, Role]
     classes: Sequence[str]
     objects: Callable[[str], Objects]
+    has_scores: bool
 
 
 def open_result(
@@ -93,11 +95,15 @@ def _from_table(path: Path, data: Dataset) -> Outcome | Detections:
         if has_columns(path, WKT_COLUMNS):
             raise InputError(f"{path} is a submission, so score it against a DSTL folder.")
         file = SafePassageFile(str(path), data, [*data.classes, *data.labels.codes])
-        names = data.labels.match_classes(sorted(file.values), path)
-        return _detections(file, dict.fromkeys(sorted(file.scene_ids), "new"), names, data)
+        roles: dict[str, Role] = dict.fromkeys(sorted(file.scene_ids), "new")
+        return _detections(file, roles, sorted(file.values), data)
     table = WktTable(path)
-    roles: dict[str, Role] = dict.fromkeys(table.rows, "new")
-    return Outcome(roles, data.classes, table.polygons, lambda i: with_imagery(data[i]))
+    return Outcome(
+        dict.fromkeys(table.rows, "new"),
+        data.classes,
+        table.polygons,
+        lambda i: with_imagery(data[i]),
+    )
 
 
 def raster_outcome(predictions: Predictions, data: Dataset, options: PolygonOptions) -> Outcome:
@@ -129,20 +135,24 @@ def raster_outcome(predictions: Predictions, data: Dataset, options: PolygonOpti
             return with_imagery(data[scene_id])
         return placed(_outline(found.grid, lambda window: found.read(window).valid), found)
 
-    return Outcome(roles_of(maps), by_scene[maps[0].scene].object_classes, polygons, seen)
+    return Outcome(roles_of(maps), by_scene[maps[0].scene].object_classes, polygons, seen, by_scene)
 
 
 def _from_vectors(
     table: Any, contents: Contents | None, origin: PathLike, data: Dataset, task: Task | None
 ) -> Outcome | Detections:
+    if contents and not contents.scenes:  # a table from elsewhere, whose rows name no scene
+        table = table.drop(columns="scene")
     if contents and contents.shapes:  # GeoJSON claims degrees, whatever it holds
         table = table.set_crs(None, allow_override=True)
     file = VectorFile(str(origin), _class_source(table, origin, data), table)
     listed = (
-        contents.scenes if contents else dict.fromkeys(file.scene_ids or data.labelled_ids, "new")
+        contents.scenes
+        if contents and contents.scenes
+        else dict.fromkeys(file.scene_ids or data.labelled_ids, "new")
     )
     roles: dict[str, Any] = dict(listed)
-    names = data.labels.match_classes(contents.classes if contents else sorted(file.values), origin)
+    predicted = contents.classes if contents else sorted(file.values)
     ids = [scene_id for scene_id in roles if scene_id in data]
     for scene_id, shape in contents.shapes.items() if contents else ():
         if scene_id in data and shape != data[scene_id].grid.shape:
@@ -153,8 +163,9 @@ def _from_vectors(
     if task is None and not contents and file.task == "segmentation":
         task = data.labels.task
     if (task or (contents or file).task) == "detection":
-        return _detections(file, roles, names, data)
+        return _detections(file, roles, predicted, data)
     file.require_areas()
+    names = data.labels.match_classes(predicted, origin)
     # An object that crosses into an adjoining scene is listed under only one of the two.
     same_map = {
         ids[index]: [ids[other] for other in group] + sorted(roles.keys() - data.keys())
@@ -183,25 +194,33 @@ def _from_vectors(
 def _detections(
     file: VectorFile | SafePassageFile,
     roles: Mapping[str, Role],
-    names: Mapping[str, str],
+    predicted: Sequence[str],
     data: Dataset,
 ) -> Detections:
+    """A class that the labels do not know keeps its name, and all its objects are false."""
+    names = {
+        name: name if name in data.classes else data.labels.codes.get(name, name)
+        for name in predicted
+    }
+    if not set(names.values()) & set(data.classes):
+        names = data.labels.match_classes(predicted, file.path)
+
     def objects(scene_id: str) -> Objects:
         found = file.objects_on(data[scene_id], [scene_id])
         return replace(found, classes=as_array(*map(names.get, found.classes)))
 
-    return Detections(roles, list(names.values()), objects)
+    return Detections(roles, list(names.values()), objects, file.has_scores)
 
 
 def _class_source(table: Any, origin: PathLike, data: Dataset) -> LabelSpec:
     """Classes are in a `class` column, in the labels' own field, or there is only one."""
     spec = data.description.labels or LabelSpec(path="")
-    field = next((name for name in ("class", spec.class_field) if name in table), None)
-    if field is None and len(data.classes) > 1 and len(table):
+    column = next((name for name in ("class", spec.class_field) if name in table), None)
+    if column is None and len(data.classes) > 1 and len(table):
         raise InputError(f"{origin} needs a `class` column that holds {listing(data.classes)}.")
     source = {
-        "class_field": field,
-        "class_name": None if field else data.classes[0],
+        "class_field": column,
+        "class_name": None if column else data.classes[0],
         "classes": None,
         "ignore": (),
     }

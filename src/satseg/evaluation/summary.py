@@ -128,10 +128,32 @@ class Score:
         mean = ["mean", _figure(self.mean_jaccard), _span(self.interval()), "", ""]
         return [[["class", "jaccard", "95% interval", "precision", "recall"], *rows, mean]]
 
-    def __repr__(self) -> str:
-        count = f"{len(self.scenes)} scene{'s' * (len(self.scenes) > 1)}"
+    def scene_table(self) -> Table:
+        """Each scene's own Jaccard, the worst first."""
+        values = np.ma.filled(self._headline(self._by_scene), np.inf)
+        rows = sorted(zip(values.tolist(), self.scenes, strict=True))
+        return [["scene", "jaccard"], *([i, _figure(v if v <= 1.001 else None)] for v, i in rows)]
+
+    @property
+    def ground(self) -> str:
+        """What was scored, in words."""
         caveat = " that the model was trained on (no measure of new ground)"
-        lines = [count + caveat * self.is_training_ground, "\n\n".join(map(aligned, self.tables()))]
+        return (
+            f"{len(self.scenes)} scene{'s' * (len(self.scenes) > 1)}"
+            + caveat * self.is_training_ground
+        )
+
+    @property
+    def headline(self) -> str:
+        return f"Mean Jaccard {_figure(self.mean_jaccard, 3)} on {self.ground}"
+
+    def _repr_html_(self) -> str:
+        from satseg.views.summaries import score_html
+
+        return score_html(self)
+
+    def __repr__(self) -> str:
+        lines = [self.ground, "\n\n".join(map(aligned, self.tables()))]
         if self.unscored:
             lines.append(f"cannot be scored, as this ground has none: {listing(self.unscored)}")
         return "\n".join(lines) + (f"\n\n{self.trained_on}" if self.trained_on else "")
@@ -166,6 +188,11 @@ class ObjectScore(Score):
     def pooled(self) -> ClassScore:
         """The counts of all classes together."""
         return ClassScore(*self._totals[:, :3].sum(axis=0).tolist())
+
+    @property
+    def headline(self) -> str:
+        jaccard, f1 = (_figure(value, 3) for value in (self.pooled.jaccard, self.pooled.f1))
+        return f"Pooled Jaccard {jaccard} and F1 {f1} on {self.ground}"
 
     @property
     def confusion(self) -> dict[str, dict[str, int]]:

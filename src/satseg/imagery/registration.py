@@ -46,11 +46,19 @@ class Shift(NamedTuple):
         return max(abs(self.rows), abs(self.columns))
 
 
-class _Sample(NamedTuple):
-    """The same window of both files, band-passed."""
+class Sample(NamedTuple):
+    """The same window of both pictures, band-passed."""
 
     moving: Pixels
     reference: Pixels
+
+
+class Match(NamedTuple):
+    """The best shift, and how well the pictures agree with it and without it, from 0 to 1."""
+
+    shift: Shift
+    agreement: float
+    unshifted: float
 
 
 class _Fit(NamedTuple):
@@ -58,26 +66,29 @@ class _Fit(NamedTuple):
     step: Array
 
 
-def register(moving: ImageFile, reference: ImageFile) -> Shift:
+def register(moving: ImageFile, reference: ImageFile, *, quiet: bool = False) -> Shift:
     """The shift of `moving`, or none if no shift improves its agreement with `reference`."""
-    samples = _samples(moving, reference)
-    shift, agreement = np.zeros(2), 0.0
-    if samples:
-        shift, agreement = _refine(samples, _whole_pixel_shift(samples))
-    before = _fit(samples, np.zeros(2)).agreement if samples else 0.0
-    if agreement >= _LEAST_AGREEMENT and agreement > before and abs(shift).max() <= MAX_SHIFT_PX:
+    shift, agreement, before = best_match(_samples(moving, reference))
+    if agreement >= _LEAST_AGREEMENT and agreement > before and shift.px <= MAX_SHIFT_PX:
         log.debug("%s is shifted by %.2f rows and %.2f columns", moving.path, *shift)
-        return Shift(*map(float, shift))
-    already_aligned = before >= _LEAST_AGREEMENT and abs(shift).max() < 0.1
+        return shift
+    already_aligned = before >= _LEAST_AGREEMENT and shift.px < 0.1
     log.log(
-        logging.DEBUG if already_aligned else logging.WARNING,
+        logging.DEBUG if already_aligned or quiet else logging.WARNING,
         "%s stays where it is: no shift improves its agreement with %s (%.2f, at best %.2f)",
         *(moving.path, reference.path, before, agreement),
     )
     return Shift()
 
 
-def _samples(moving: ImageFile, reference: ImageFile) -> list[_Sample]:
+def best_match(samples: Sequence[Sample]) -> Match:
+    if not samples:
+        return Match(Shift(), 0, 0)
+    shift, agreement = _refine(samples, _whole_pixel_shift(samples))
+    return Match(Shift(*map(float, shift)), agreement, _fit(samples, np.zeros(2)).agreement)
+
+
+def _samples(moving: ImageFile, reference: ImageFile) -> list[Sample]:
     """A few windows spread over the file; more are tried where these are mostly nodata."""
 
     def brightness(window: Window) -> Pixels:
@@ -87,18 +98,18 @@ def _samples(moving: ImageFile, reference: ImageFile) -> list[_Sample]:
     ratio = source_px_per_px(reference.grid, moving.grid)
     side = int(np.clip(_MOST_REFERENCE_PX / ratio, 32, _SAMPLE_SIDE_PX))
     samples, pixels = [], 0
-    for window in _spread_windows(moving.grid, side):
+    for window in spread_windows(moving.grid, side):
         bands = moving.read(range(len(moving.bands)), window)
         if bands.valid.sum() >= _FEWEST_PIXELS:
             seen = resample(brightness, reference.grid, moving.grid, window)
-            samples.append(_Sample(_band_passed(bands), _band_passed(seen)))
+            samples.append(Sample(band_passed(bands), band_passed(seen)))
             pixels += int((bands.valid & seen.valid).sum())
         if pixels >= 0.75 * _SAMPLES * side**2 + 1:
             break
     return samples
 
 
-def _spread_windows(grid: Grid, side: int) -> list[Window]:
+def spread_windows(grid: Grid, side: int) -> list[Window]:
     if grid.window.size <= _SAMPLES * side**2:
         return [grid.window]
     places = [(a, b) for a in (0.2, 0.8) for b in (0.2, 0.8)]
@@ -108,7 +119,7 @@ def _spread_windows(grid: Grid, side: int) -> list[Window]:
     return [Window(t, x, t + side, x + side).overlap(grid.window) for t, x in corners]
 
 
-def _band_passed(pixels: Pixels) -> Pixels:
+def band_passed(pixels: Pixels) -> Pixels:
     weight = pixels.valid.astype(np.float32)
 
     def blurred(sigma: float) -> Array:
@@ -124,7 +135,7 @@ def _band_passed(pixels: Pixels) -> Pixels:
     return Pixels(detail / np.maximum(spread, 1e-12).astype(np.float32), valid)
 
 
-def _whole_pixel_shift(samples: Sequence[_Sample]) -> Array:
+def _whole_pixel_shift(samples: Sequence[Sample]) -> Array:
     """The peak of the cross-correlations, squared so that a reversed band counts too."""
     reach = MAX_SHIFT_PX
     correlations = np.zeros((len(samples[0].moving.values), 2 * reach + 1, 2 * reach + 1))
@@ -138,7 +149,7 @@ def _whole_pixel_shift(samples: Sequence[_Sample]) -> Array:
     return np.array([place - reach for place in divmod(strength.argmax(), len(strength))], float)
 
 
-def _refine(samples: Sequence[_Sample], shift: Array) -> tuple[Array, float]:
+def _refine(samples: Sequence[Sample], shift: Array) -> tuple[Array, float]:
     for _ in range(20):
         fit = _fit(samples, shift)
         shift = shift + np.clip(fit.step, -0.5, 0.5)
@@ -147,7 +158,7 @@ def _refine(samples: Sequence[_Sample], shift: Array) -> tuple[Array, float]:
     return shift, fit.agreement
 
 
-def _fit(samples: Sequence[_Sample], shift: Array) -> _Fit:
+def _fit(samples: Sequence[Sample], shift: Array) -> _Fit:
     """Regress the shifted reference, and its two gradients, on the moving bands."""
     columns = np.concatenate([_regression_columns(sample, shift) for sample in samples], axis=1)
     moments = (columns @ columns.T).astype(np.float64)
@@ -163,7 +174,7 @@ def _fit(samples: Sequence[_Sample], shift: Array) -> _Fit:
     return _Fit(float(np.sqrt(max(explained[0, 0], 0) / own[0, 0])), step)
 
 
-def _regression_columns(sample: _Sample, shift: Array) -> Array:
+def _regression_columns(sample: Sample, shift: Array) -> Array:
     moving, reference = sample
     grid = Grid(moving.valid.shape)
 

@@ -45,6 +45,11 @@ class Scene:
         rows, columns = self.grid.shape
         return f"<Scene {self.id} {rows} × {columns}: {', '.join(self.bands)}>"
 
+    def _repr_html_(self) -> str:
+        from satseg.views.summaries import scene_html
+
+        return scene_html(self)
+
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_catalogue"}
 
@@ -55,7 +60,7 @@ class Scene:
 
     @property
     def grid(self) -> Grid:
-        return self._reference.grid
+        return self.finest_file.grid
 
     @property
     def bands(self) -> tuple[str, ...]:
@@ -77,6 +82,22 @@ class Scene:
     def digest(self) -> str:
         """Changes with the files' content or their description, and not with where they lie."""
         return digest(self.register_bands, *(file.digest for file in self.sources if file.exists))
+
+    @property
+    def is_registered(self) -> bool:
+        return not self.grid.is_placed if self.register_bands is None else self.register_bands
+
+    def window(self, part: Any) -> Window:
+        """From a pair of row and column slices, or a rasterio window. None is the whole scene."""
+        return _as_window(part, self.grid)
+
+    def plot(
+        self, bands: Sequence[str] | str | None = None, *, window: Any = None, ax: Any = None
+    ) -> Any:
+        """Show three bands, one band or index, or `true` or `false` colour. Gives the axes."""
+        from satseg.views.plots import plot_scene
+
+        return plot_scene(self, bands, ax, window)
 
     def has(self, name: str) -> bool:
         return name in self._catalogue[0]
@@ -141,7 +162,7 @@ class Scene:
         return catalogue(self.files)
 
     @cached_property
-    def _reference(self) -> ImageFile:
+    def finest_file(self) -> ImageFile:
         finest = min(file.grid.pixel_size for file in self.files)
         reference = next(f for f in self.files if f.grid.pixel_size <= finest * _SAME_RESOLUTION)
         self._require_present(reference, "its grid")
@@ -149,14 +170,13 @@ class Scene:
 
     @cached_property
     def _shifts(self) -> dict[ImageFile, Shift]:
-        return {self._reference: Shift()}
+        return {self.finest_file: Shift()}
 
     def _shift(self, file: ImageFile) -> Shift:
-        wanted = not self.grid.is_placed if self.register_bands is None else self.register_bands
-        if wanted and file not in self._shifts:
+        if self.is_registered and file not in self._shifts:
             with _registering:
                 if file not in self._shifts:
-                    self._shifts[file] = register(file, self._reference)
+                    self._shifts[file] = register(file, self.finest_file)
         return self._shifts.get(file, Shift())
 
     def _channel(self, name: str, for_model: bool = False) -> Channel:

@@ -1,13 +1,12 @@
 """A detection model made ready to run: from a scene to its objects, block by block."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
 
-from satseg.core.grid import Grid
 from satseg.core.objects import Objects, rectangles
 from satseg.core.types import Array, Geometries
 from satseg.core.window import Window
@@ -27,44 +26,24 @@ class Detector:
     def __init__(self, model: "Model", members: Sequence[ReadyMember]) -> None:
         self.model, self._members = model, members
 
-    def grid(self, scene: Scene) -> Grid:
-        return self.model.members[0].grid(scene)
-
-    @property
-    def block_px(self) -> int:
-        return self.model.spec.members[0].tile_px
-
     def candidates(self, scene: Scene, region: Geometries | None = None) -> Objects:
         """All that any threshold could let pass."""
-        return self.objects(scene, (peaks for _, peaks in self.blocks(scene, region=region)))
+        columns = zip(*(peaks for _, peaks in self.blocks(scene, region=region)), strict=True)
+        return objects_of(Peaks(*map(np.concatenate, columns)), self.model, scene)
 
     def blocks(
         self, scene: Scene, within: Window | None = None, region: Geometries | None = None
     ) -> Iterator[tuple[Window, Peaks]]:
         self.model.require_inputs(scene)
-        grid, peak_px = self.grid(scene), self.model.spec.members[0].peak_px
+        grid, peak_px = self.model.grid(scene), self.model.spec.members[0].peak_px
         within, reach = within or grid.window, reach_px(peak_px)
         readers = [m.reader(scene, region, grid, within, reach) for m in self._members]
-        for block in within.blocks(self.block_px, self.block_px):
+        for block in within.blocks(self.model.block_px, self.model.block_px):
             seen = block.grown(reach).overlap(grid.window)
             maps = self._combined([read(seen) for read in readers], scene)
             peaks = find_peaks(*maps, block.within(seen), peak_px)
             centres = peaks.centres + np.array([seen.left, seen.top])
             yield block, self._on_valid_pixels(peaks._replace(centres=centres), scene)
-
-    def objects(self, scene: Scene, parts: Iterable[Sequence[Array]]) -> Objects:
-        """The peaks of a scene's blocks, as points or boxes in the scene's own pixels."""
-        centres, slots, scores, codes = map(np.concatenate, zip(*parts, strict=True))
-        to_scene = ~scene.grid.transform @ self.grid(scene).transform
-        # The last working pixel may overhang the scene.
-        centres = np.minimum(centres, np.array(~to_scene @ scene.grid.shape[::-1]) - 0.01)
-        kinds = {spec.boxes for spec in self.model.spec.members}
-        if self.model.has_boxes:
-            geometry = rectangles(centres, decode(codes, upright="oriented" not in kinds))
-        else:
-            geometry = shapely.points(centres)
-        classes = np.array(self.model.classes, object)[slots]
-        return Objects(geometry, classes, scores.astype(float)).moved(to_scene)
 
     def _combined(self, outputs: Sequence[Array], scene: Scene) -> tuple[Array, Array]:
         """The heat of each class, and the codes of the boxes as the surest members see them."""
@@ -76,13 +55,13 @@ class Detector:
         weights = [np.maximum(own.sum(axis=0), 1e-6) for own in heats]
         codes = [maps[len(own) :].copy() for maps, own in zip(outputs, heats, strict=True)]
         for code, member in zip(codes, self.model.members, strict=True):
-            code[0] += math.log(member.grid(scene).pixel_size / self.grid(scene).pixel_size)
+            code[0] += math.log(member.grid(scene).pixel_size / self.model.grid(scene).pixel_size)
         return heat, np.asarray(sum(map(np.multiply, codes, weights)) / sum(weights))
 
     def _on_valid_pixels(self, peaks: Peaks, scene: Scene) -> Peaks:
         if len(peaks.scores) == 0:
             return peaks
-        grid = self.grid(scene)
+        grid = self.model.grid(scene)
         columns, rows = np.minimum(peaks.centres.astype(int), np.array(grid.shape[::-1]) - 1).T
         window = Window.spanning(rows, columns)
         valid = scene.validity(self.model.inputs, window, grid)
@@ -94,3 +73,18 @@ def above(candidates: Objects, thresholds: Mapping[str, float]) -> Objects:
     """Classes that have no threshold are left out."""
     levels = np.array([thresholds.get(name, np.inf) for name in candidates.classes])
     return candidates[candidates.scores > levels]
+
+
+def objects_of(peaks: Peaks, model: "Model", scene: Scene) -> Objects:
+    """Points or boxes in the scene's own pixels."""
+    centres, slots, scores, codes = peaks
+    to_scene = ~scene.grid.transform @ model.grid(scene).transform
+    # The last working pixel may overhang the scene.
+    centres = np.minimum(centres, np.array(~to_scene @ scene.grid.shape[::-1]) - 0.01)
+    kinds = {spec.boxes for spec in model.spec.members}
+    if model.has_boxes:
+        geometry = rectangles(centres, decode(codes, upright="oriented" not in kinds))
+    else:
+        geometry = shapely.points(centres)
+    classes = np.array(model.classes, object)[slots]
+    return Objects(geometry, classes, scores.astype(float)).moved(to_scene)

@@ -1,20 +1,22 @@
 """A trained model: members whose maps combine on the scene's grid."""
 
 import statistics
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from satseg.core.errors import InputError, listing, require_known
 from satseg.core.features import Features
-from satseg.core.geotiff import bounded_cache
+from satseg.core.geotiff import DRAFT_BLOCK_PX, bounded_cache, in_memory
+from satseg.core.grid import Grid
 from satseg.core.raster import Raster
 from satseg.core.rules import Decoding, Role, Rule, Task
 from satseg.core.schema import split_names
-from satseg.core.types import PathLike
+from satseg.core.types import PathLike, Pixels
 from satseg.core.vector_files import Contents
+from satseg.datasets.opening import open_scene
 from satseg.evaluation.summary import Score
 from satseg.imagery.scene import Scene
 from satseg.model.detector import Detector, above
@@ -34,6 +36,29 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model: {', '.join(self.classes)} from {', '.join(self.inputs)}>"
+
+    def _repr_html_(self) -> str:
+        from satseg.views.summaries import model_html
+
+        first = self.spec.members[0]
+        weights = sum(w.numel() for member in self.members for w in member.network.parameters())
+        pixels = (
+            f"{first.pixel_size_m * first.downscale:.3g} m"
+            if first.pixel_size_m
+            else f"{first.downscale:g} × the imagery's"
+        )
+        network = f"{len(self.members)} × {first.architecture}, {weights:,} weights"
+        facts = {
+            "task": self.task,
+            "classes": listing(self.classes),
+            "inputs": listing(self.inputs),
+        }
+        return model_html(facts | {"networks": network, "pixels": pixels}, self.score)
+
+    def plot(self, scene: Scene, *, ax: Any = None, **options: Any) -> Any:
+        """Show a scene under what the model finds in it. Gives the axes."""
+        run = self.detect if self.task == "detection" else self.predict
+        return run(scene, **options).plot(ax=scene.plot(ax=ax))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -64,6 +89,16 @@ class Model:
     def id(self) -> str:
         return checksum(tensors_of(self.members))
 
+    @property
+    def block_px(self) -> int:
+        """Blocks that coincide with tiles free each at once; otherwise a row of tiles is held."""
+        side = self.spec.members[0].tile_px
+        return side if self.task == "detection" else max(side // DRAFT_BLOCK_PX, 1) * DRAFT_BLOCK_PX
+
+    def grid(self, scene: Scene) -> Grid:
+        """Where the members' maps combine."""
+        return self.members[0].grid(scene) if self.task == "detection" else scene.grid
+
     def role(self, scene: Scene) -> Role:
         return self.spec.roles.get(fingerprint(scene), "new")
 
@@ -81,27 +116,29 @@ class Model:
                 "--bands."
             )
 
-    def predict(self, scene: Scene, *, masks: bool = False, **options: Any) -> Raster:
+    def predict(self, scene: Scene | Raster, *, masks: bool = False, **options: Any) -> Raster:
         """Each class's probability on the scene's grid, or with `masks` its presence.
 
         Options are `tta` (`d4` or `none`), `device`, `precision` and `range_check`.
         """
-        if not isinstance(scene, Scene):
-            raise InputError("predict takes a Scene, from satseg.open_scene or a Dataset.")
-        raster = self.predictor(PredictOptions.parse(options, "predict")).in_memory(scene)
+        with _as_scene(scene) as own:
+            raster = self.predictor(PredictOptions.parse(options, "predict")).in_memory(own)
         return raster.masks() if masks else raster
 
     def detect(
-        self, scene: Scene, *, thresholds: Mapping[str, float] | None = None, **options: Any
+        self,
+        scene: Scene | Raster,
+        *,
+        thresholds: Mapping[str, float] | None = None,
+        **options: Any,
     ) -> Features:
         """The scene's objects, as points or boxes. Other options are those of `predict`."""
-        if not isinstance(scene, Scene):
-            raise InputError("detect takes a Scene, from satseg.open_scene or a Dataset.")
         detector = self.detector(PredictOptions.parse(options, "detect"))
         levels = self.thresholds(thresholds)
-        found = above(detector.candidates(scene), levels)
-        features = Features.of_objects(found, scene.id, scene.grid, scene.grid.crs)
-        return Features.joined([features], scene.grid.crs, self.contents([scene], self.classes))
+        with _as_scene(scene) as own:
+            found = above(detector.candidates(own), levels)
+        features = Features.of_objects(found, own.id, own.grid, own.grid.crs)
+        return replace(features, contents=self.contents([own], self.classes))
 
     def thresholds(
         self, changes: Mapping[str, float] | None = None, classes: Sequence[str] | None = None
@@ -150,6 +187,18 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the model to a `.safetensors` file, or into a folder."""
         write_model(path, self.spec, self.members)
+
+
+@contextmanager
+def _as_scene(imagery: Scene | Raster) -> Iterator[Scene]:
+    """A `Raster` goes through a file, so that it is read as any imagery is."""
+    if isinstance(imagery, Scene):
+        yield imagery
+    elif isinstance(imagery, Raster):
+        with in_memory(Pixels(imagery.array, imagery.valid), imagery.grid, imagery.bands) as path:
+            yield open_scene(path, imagery.scene or "raster")
+    else:
+        raise InputError("give a Scene, from satseg.open_scene or a Dataset, or a Raster.")
 
 
 def load_model(run: PathLike, *others: PathLike) -> Model:

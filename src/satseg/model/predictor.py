@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from satseg.core.geotiff import DRAFT_BLOCK_PX
 from satseg.core.grid import Grid
 from satseg.core.raster import Raster, stored_form, write_prediction
 from satseg.core.rules import Provenance
@@ -75,21 +74,13 @@ class Predictor:
     def _provenance(self, scene: Scene) -> Provenance:
         return Provenance(model=self.model.id, role=self.model.role(scene))
 
-    def grid(self, scene: Scene) -> Grid:
-        return scene.grid
-
-    @property
-    def block_px(self) -> int:
-        """Blocks that coincide with tiles free each at once; otherwise a row of tiles is held."""
-        return max(self.model.spec.members[0].tile_px // DRAFT_BLOCK_PX, 1) * DRAFT_BLOCK_PX
-
     def blocks(
         self, scene: Scene, within: Window | None = None, region: Geometries | None = None
     ) -> Iterator[tuple[Window, Pixels]]:
         classes, inputs, within = self.model.classes, self.model.inputs, within or scene.grid.window
         self.model.require_inputs(scene)
         readers = [source(scene, region, scene.grid, within) for source in self._sources]
-        for window in within.blocks(self.block_px, self.block_px):
+        for window in within.blocks(self.model.block_px, self.model.block_px):
             opinions = zip(self.model.spec.members, (r(window) for r in readers), strict=True)
             maps = blend(list(opinions), classes)
             self._apply_band_rules(maps, scene, window)

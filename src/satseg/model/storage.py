@@ -73,9 +73,9 @@ def read_model(run: PathLike) -> tuple[ModelSpec, list[Member]]:
             f"{FORMAT_VERSION}. Upgrade satseg."
         )
     expected, of_settings = record.pop("checksum", None), record.pop("settings_checksum", None)
+    spec = ModelSpec.parse(record, path)
     if of_settings not in (None, digest(record)):
         raise InputError(f"{path} is damaged: its settings fail their checksum. Copy it again.")
-    spec = ModelSpec.parse(record, path)
     members = [
         build_member(own, _weights_of(n, tensors), path) for n, own in enumerate(spec.members)
     ]

@@ -68,4 +68,5 @@ def jaccard_loss(
     intersection, union = memory(pool(torch.stack([intersection, union])))
     jaccard = (intersection + smoothing_px) / (union + smoothing_px)
     log_jaccard = jaccard.log().mean() if per_class_log else jaccard.mean().log()
-    return torch.div(total, known.clamp(min=1)) - log_jaccard
+    loss: Tensor = total / known.clamp(min=1) - log_jaccard
+    return loss

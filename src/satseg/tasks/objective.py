@@ -1,7 +1,5 @@
 """The loss of a batch, for areas and for objects."""
 
-import os
-
 import torch
 from torch import Tensor
 
@@ -48,10 +46,7 @@ class Objective:
             self._pool(torch.stack([shared.sum(pixels), apart.sum(pixels)]))
         )
         smoothed = shared + self._config.jaccard_smoothing_px
-        loss: Tensor = (
-            float(os.environ.get("CE", 1)) * entropy / known.clamp(min=1)
-            + float(os.environ.get("JW", 1)) * (apart / smoothed).log1p().mean()
-        )
+        loss: Tensor = entropy / known.clamp(min=1) + (apart / smoothed).log1p().mean()
         if targets.shape[1] == classes:
             return loss
         return loss + _BOX_WEIGHT * self._of_boxes(logits, targets[:, classes:], weights)

@@ -82,7 +82,10 @@ def fit(
                     checkpoint(history)
             if stop_signal:
                 signals[:] = [int(stop_signal)]
-                log.info("saved at step %d; the same command goes on from there", history.steps)
+                log.info(
+                    "saved at step %d; train into the same --out, with no --overwrite, to go on",
+                    history.steps,
+                )
             if stop_signal or history.progress >= 1:
                 break
     return history
@@ -144,8 +147,8 @@ class _Curve:
 def _require_finite(is_finite: bool, step: int) -> None:
     if not is_finite:
         raise DivergedError(
-            f"the loss is no longer finite at step {step}. Lower learning_rate, or train with "
-            "--set precision=float32."
+            f"the loss is no longer finite at step {step}. Start again with --overwrite and a "
+            "lower learning_rate, or with --set precision=float32."
         )
 
 

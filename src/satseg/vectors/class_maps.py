@@ -95,6 +95,8 @@ def _from_raster(raster: Raster) -> ClassMap:
         return _checked(values, valid, 1, f"raster {raster.scene}".strip())
 
     kind: Any = "probabilities" if raster.array.dtype.kind == "f" else "masks"
+    if raster.array.dtype.kind in "iu" and np.count_nonzero(distinct(raster.array)) > 1:
+        raise InputError("the raster holds several integers. Give one boolean band for each class.")
     decoding = raster.decoding or Decoding()
     return ClassMap(
         raster.scene, raster.grid, raster.bands, read, kind, 1, decoding, raster.provenance

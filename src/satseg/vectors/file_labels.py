@@ -13,8 +13,10 @@ import shapely
 from satseg.core.description import LabelSpec
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.geotiff import is_remote
+from satseg.core.grid import apply_affine
 from satseg.core.objects import Objects
 from satseg.core.rules import Task
+from satseg.core.tables import has_columns
 from satseg.core.types import Geometries
 from satseg.core.vector_files import VECTOR_SUFFIXES
 from satseg.imagery.finding import (
@@ -61,6 +63,7 @@ class FileLabels(Labels):
         self._files: dict[str, _File] = {}
         self._truths: dict[str, Truth] = {}
         self._objects: dict[str, Objects] = {}
+        self._has_reported = False
 
     @cached_property
     def exclusive(self) -> bool:  # type: ignore[override]
@@ -114,8 +117,9 @@ class FileLabels(Labels):
         if isinstance(file := self._file(self._paths[scene.id]), RasterFile):
             return super().objects(scene)
         if scene.id not in self._objects:
-            if isinstance(file, VectorFile) and (file.scene_ids or not self._is_shared):
-                file.report_points_outside(scene)
+            is_first, self._has_reported = not self._has_reported, True
+            if is_first and (places := self.outside_scenes()):
+                log.warning("left out, as they lie outside the imagery: %s", listing(places, 5))
             found, names = file.objects_on(scene), self.codes
             found = replace(found, classes=as_array(*(names.get(v) for v in found.classes)))
             named = found[np.isin(found.classes, as_array(*self.classes))]
@@ -124,19 +128,48 @@ class FileLabels(Labels):
             )
         return self._objects[scene.id]
 
-    def match_radii(self, scenes: Mapping[str, Scene]) -> Radii:
+    def outside_scenes(self) -> list[str]:
+        served: dict[str, list[Scene]] = {}
+        for scene_id, path in self._paths.items():
+            served.setdefault(path, []).append(self._scenes[scene_id])
+        return [
+            f"{Path(without_query(file.path)).name} feature {row}"
+            for file in self._drawn_files
+            if isinstance(file, VectorFile)
+            for row in file.rows_outside(served[file.path])
+        ]
+
+    def _find_radii(self, scenes: Mapping[str, Scene]) -> Radii:
         """With both units stated, metres hold if the scenes have a CRS."""
         metres, px = self.spec.match_radius_m, self.spec.match_radius_px
         in_metres = metres and not (px and scenes[self.ids[0]].grid.crs is None)
         stated = metres if in_metres else px
-        if stated is None and is_table(self.spec.path) and set(self.classes) <= set(RADII_PX):
-            return Radii(RADII_PX, "px")
+        if in_metres and (plain := [i for i in self.ids if scenes[i].grid.crs is None]):
+            raise InputError(f"scene {plain[0]} has no CRS, so give match_radius_px.")
+        if stated is None and is_table(self.spec.path) and self._values <= RADII_PX.keys():
+            by_class = self._values_by_class.items()
+            return Radii({n: max(RADII_PX.get(v, 1) for v in own) for n, own in by_class}, "px")
         if stated is None:
-            return super().match_radii(scenes)
+            return super()._find_radii(scenes)
         radii = stated if isinstance(stated, dict) else dict.fromkeys(self.classes, stated)
         if lacking := [name for name in self.classes if name not in radii]:
             raise InputError(f"the match radii lack {listing(lacking)}. Give one for each class.")
         return Radii(radii, "m" if in_metres else "px")
+
+    def _widened_marks(self, holes: Geometries, scene: Scene) -> Geometries:
+        """A point that is left out takes with it the ground on which it could be detected."""
+        file = self._file(self._paths[scene.id])
+        if isinstance(file, RasterFile) or not file.has_points:
+            return holes
+        found = file.objects_on(scene)
+        points = found[
+            np.isin(found.classes, list(self._left_out)) & (shapely.area(found.geometry) == 0)
+        ]
+        radii = self.match_radii(self._scenes)
+        discs = shapely.buffer(
+            points.geometry, max(radii.px(name, scene.grid) for name in self.classes)
+        )
+        return dissolve(np.append(holes, apply_affine(discs, scene.grid.transform)))
 
     @property
     def _left_out(self) -> set[str]:
@@ -164,6 +197,7 @@ class FileLabels(Labels):
         elif self._is_raster:
             known = self._file(self._paths[scene.id]).extent_on(scene)  # type: ignore[union-attr]
         if len(holes := ground(left_out)):
+            holes = self._widened_marks(holes, scene)
             known = subtract(as_array(scene.grid.footprint) if known is None else known, holes)[0]
         aoi = None if self._aoi is None else next(iter(self._aoi.on(scene).values()))
         return Truth(shapes, known).within(aoi)
@@ -200,7 +234,7 @@ class FileLabels(Labels):
         return self._files[path]
 
     def _open(self, path: str) -> _File:
-        if is_table(path):
+        if is_table(path) and not has_columns(Path(path), ("", "WKT")):
             listed = (value for values in (self.spec.classes or {}).values() for value in values)
             return SafePassageFile(
                 path, self._scenes, map(value_text, (*listed, *self.spec.ignore))

@@ -130,6 +130,14 @@ def clip(polygons: Geometries, region: Geometries | None) -> Geometries:
     return np.concatenate([polygons[inside], intersect(polygons[~inside], region)])
 
 
+def meets_box(shapes: Geometries, outline: Geometry) -> Array:
+    """Whether their bounding boxes meet that of `outline`."""
+    bounds, (left, low, right, high) = shapely.bounds(shapes), outline.bounds
+    return np.asarray(
+        ((bounds[:, :2] <= (right, high)) & (bounds[:, 2:] >= (left, low))).all(axis=1)
+    )
+
+
 def shared_area(first: Geometries, second: Geometries) -> float:
     """The area that two sets share. Within each set, polygons must not overlap."""
     return total_area(intersect(first, second))

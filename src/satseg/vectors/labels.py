@@ -89,23 +89,29 @@ class Labels(ABC):
         in_px = apply_affine(np.concatenate(shapes), ~self.label_grid(scene).transform)
         return Objects.labelled(in_px, np.repeat(self.classes, list(map(len, shapes))))
 
+    def outside_scenes(self) -> list[str]:
+        """Where in their files the labels stand that lie on no scene."""
+        return []
+
     def known_px(self, scene: Scene, region: Geometries | None = None) -> Geometries | None:
         """The labelled part of `region`, in the scene's columns and rows."""
         known = self.truth(scene.id).within(region).known
         return None if known is None else apply_affine(known, ~self.label_grid(scene).transform)
 
     def match_radii(self, scenes: Mapping[str, Scene]) -> Radii:
-        """By default half the side of a class's typical box, or 10 px for points."""
-        if self._radii is None:
-            found = Objects.joined([self.objects(scenes[i]) for i in self.ids if i in scenes])
-            sides = np.sqrt(shapely.area(found.geometry))
-            by_class = {name: sides[(found.classes == name) & (sides > 0)] for name in self.classes}
-            radii = {
-                name: round(float(np.median(own)) / 2, 1) if len(own) else _POINT_RADIUS_PX
-                for name, own in by_class.items()
-            }
-            self._radii = Radii(radii, "px")
+        self._radii = self._radii or self._find_radii(scenes)
         return self._radii
+
+    def _find_radii(self, scenes: Mapping[str, Scene]) -> Radii:
+        """By default half the side of a class's typical box, or 10 px for points."""
+        found = Objects.joined([self.objects(scenes[i]) for i in self.ids if i in scenes])
+        sides = np.sqrt(shapely.area(found.geometry))
+        by_class = {name: sides[(found.classes == name) & (sides > 0)] for name in self.classes}
+        radii = {
+            name: round(float(np.median(own)) / 2, 1) if len(own) else _POINT_RADIUS_PX
+            for name, own in by_class.items()
+        }
+        return Radii(radii, "px")
 
     @property
     def codes(self) -> dict[str, str]:

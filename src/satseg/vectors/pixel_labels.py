@@ -35,7 +35,8 @@ class Entries(Columns):
 class PixelFile:
     """An image that the file lists is labelled, even with no objects."""
 
-    is_placed = is_empty = False
+    is_placed = is_empty = has_scores = False
+    has_points = True  # it may
     task: Task = "detection"
 
     def __init__(self, path: str, scenes: Mapping[str, Scene]) -> None:
@@ -44,7 +45,7 @@ class PixelFile:
         self._entries: dict[str, Entries] = {}
         self._stated_shapes: dict[str, Shape] = {}
 
-    @property
+    @cached_property
     def scene_ids(self) -> set[str]:
         return set(self._entries)
 
@@ -76,12 +77,16 @@ class PixelFile:
     def _scene_named(self, image: str) -> str:
         name = PureWindowsPath(image)  # which knows both kinds of slash
         stem = name.stem if name.suffix.lower() in RASTER_SUFFIXES else name.name
-        return stem if stem in self._scenes else self._ids_by_file.get(stem, stem)
+        known = (
+            n for n in (stem, self._ids_by_file.get(stem), name.parent.name) if n in self._scenes
+        )
+        return next(known, stem) or stem
 
     @cached_property
     def _ids_by_file(self) -> dict[str, str]:
         """Under a pattern such as `{id}_rgb.jpg`, a scene's id is not its file's name."""
-        return {file_id(f.path): i for i, scene in self._scenes.items() for f in scene.sources}
+        files = ((file_id(f.path), i) for i, scene in self._scenes.items() for f in scene.sources)
+        return {name: scene_id for name, scene_id in files if scene_id in name}
 
     def _require_inside(self, scene: Scene) -> None:
         entries, (height, width) = self._entries[scene.id], scene.grid.shape

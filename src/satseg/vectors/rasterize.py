@@ -10,6 +10,7 @@ from satseg.core.arrays import ranges
 from satseg.core.grid import Grid
 from satseg.core.types import Array, Geometries, Shape
 from satseg.core.window import Window
+from satseg.vectors.geometry import meets_box
 
 _EDGES_AT_ONCE = 200_000
 
@@ -58,6 +59,11 @@ class Coverage:
         places = np.maximum(self.starts[runs], np.repeat(lefts, counts)) - skipped
         lengths = np.diff(places, append=window.size)
         return np.repeat(np.asarray(self.values[runs], dtype), lengths).reshape(window.shape)
+
+
+def cover(polygons: Geometries, grid: Grid) -> Array:
+    """The covered fraction of each pixel of a grid, which may be a small part of their extent."""
+    return Coverage.of(polygons[meets_box(polygons, grid.footprint)], grid).read(grid.window)
 
 
 def _edges(polygons: Geometries, grid: Grid) -> tuple[Array, Array]:

@@ -33,9 +33,8 @@ class SafePassageFile(PixelFile):
         super().__init__(path, scenes)
         rows = list(read_table(Path(path), _COLUMNS[1:]))
         names = [from_text_cell(row.cells[1]) for row in rows]
-        known = list(classes)
-        if 2 * sum(name in RADII_PX for name in names) >= len(names):
-            known = list(dict.fromkeys([*RADII_PX, *known]))
+        known = [*RADII_PX] if 2 * sum(name in RADII_PX for name in names) >= len(names) else []
+        known = known and list(dict.fromkeys([*known, *classes]))
         by_scene: dict[str, dict[str, Entries]] = {}
         for row, name in zip(rows, names, strict=True):
             if not name or name not in (known or [name]):
@@ -76,7 +75,8 @@ def write_safe_passage(
         for scene, objects in found:
             last = np.array(scene.grid.shape[::-1]) - 1
             centres = np.clip(np.rint(objects.centres), 0, last).astype(int)
-            image = Path(without_query(scene.sources[0].path)).name
+            source = Path(without_query(scene.sources[0].path))
+            image = source.name if scene.id in source.stem else scene.id + source.suffix
             for name in classes:
                 points = "|".join(f"{x}:{y}" for x, y in centres[objects.classes == name].tolist())
                 texts = map(as_text_cell, (f"{scene.id}_{name}", image, name))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import shapely
 from affine import Affine
 from rasterio.crs import CRS
 
+from satseg.core.arrays import groups
 from satseg.core.description import LabelSpec
 from satseg.core.errors import InputError, listing, unknown
 from satseg.core.grid import Grid, apply_affine, earthly, reproject, reproject_outline
@@ -19,7 +21,7 @@ from satseg.core.rules import Task
 from satseg.core.types import Array, Geometries
 from satseg.core.vector_files import read_vectors
 from satseg.imagery.scene import Scene
-from satseg.vectors.geometry import as_array, repair, repair_with_points, single_parts
+from satseg.vectors.geometry import as_array, meets_box, repair, repair_with_points, single_parts
 from satseg.vectors.labels import (
     NO_CLASS,
     ground_by_value,
@@ -54,6 +56,9 @@ class VectorFile:
         rows = np.concatenate([rows[areal][origins], rows[~areal]])
         self._values, self._rows = self._read_values(table)[rows], rows + 1
         self._is_point = shapely.get_dimensions(self._shapes) == 0
+        self.has_points = bool(self._is_point.any())
+        self.has_scores = "score" in table and table["score"].dtype.kind == "f"
+        self._scores = table["score"].to_numpy()[rows] if self.has_scores else np.ones(len(rows))
         self._scenes = _texts(table["scene"])[rows] if "scene" in table else None
         self._crs = self._believable_crs(earthly(table.crs and table.crs.to_wkt()))
 
@@ -63,32 +68,33 @@ class VectorFile:
 
     @property
     def task(self) -> Task:
-        if self._is_point.any() and self._is_point.all():
+        if self.has_points and self._is_point.all():
             return "detection"
         self.require_areas()
         return "segmentation"
 
     def require_areas(self) -> None:
-        if self._is_point.any():
+        if self.has_points:
             first = self._rows[self._is_point][0]
             raise points_cover_nothing(f"{self.path}: feature {first} is a point")
 
-    def report_points_outside(self, scene: Scene) -> None:
-        """For a file that labels this scene alone, or has a column that says which rows do."""
-        own = self._is_point & (True if self._scenes is None else self._scenes == scene.id)
-        if own.any():
-            outside = self._rows[own][~shapely.intersects(self._outline(scene), self._shapes[own])]
-            if len(outside):
-                log.warning(
-                    "%s: these features lie outside scene %s and are left out: %s",
-                    *(self.path, scene.id, listing(outside, 5)),
-                )
+    def rows_outside(self, scenes: Sequence[Scene]) -> list[int]:
+        """The features that lie on none of these scenes. A `scene` column limits it to theirs."""
+        if self.is_empty:
+            return []
+        meant = (
+            slice(None) if self._scenes is None else np.isin(self._scenes, [s.id for s in scenes])
+        )
+        plain = (self._features_on(scene, ())[1] for scene in scenes if scene.grid.crs is None)
+        outlines = as_array(*(self._outline(scene) for scene in scenes if scene.grid.crs))
+        met = np.concatenate([*plain, self._tree.query(outlines, "intersects")[1]])
+        return sorted(set(self._rows[meant].tolist()) - set(self._rows[met].tolist()))
 
     @property
     def is_empty(self) -> bool:
         return len(self._shapes) == 0
 
-    @property
+    @cached_property
     def scene_ids(self) -> set[str] | None:
         """The scenes that its `scene` column names, if it has one."""
         return None if self._scenes is None else set(self._scenes)
@@ -98,9 +104,9 @@ class VectorFile:
         if self.is_empty:
             return True
         if scene.grid.crs is None and self._scenes is not None:
-            return scene.id in self._scenes
+            return scene.id in (self.scene_ids or ())
         outline = self._outline(scene)
-        only_touches = outline.touches(self._extent) and not self._is_point.any()
+        only_touches = outline.touches(self._extent) and not self.has_points
         return bool(outline.intersects(self._extent) and not only_touches)
 
     def no_overlap(self, scene: Scene) -> InputError:
@@ -112,29 +118,41 @@ class VectorFile:
 
         With a `scene` column, `from_scenes` limits the rows. Without a CRS, it alone places them.
         """
-        return ground_by_value(*self._features_on(scene, from_scenes), scene.grid)
+        shapes, parts = self._features_on(scene, from_scenes)
+        return ground_by_value(shapes, self._values[parts], scene.grid)
 
     def objects_on(self, scene: Scene, from_scenes: Sequence[str] = ()) -> Objects:
         """One object for each part of a feature, with its value as the class."""
-        shapes, values = self._features_on(scene, from_scenes)
-        return Objects.labelled(apply_affine(shapes, ~scene.grid.transform), values)
+        shapes, parts = self._features_on(scene, from_scenes)
+        found = Objects.labelled(apply_affine(shapes, ~scene.grid.transform), self._values[parts])
+        return replace(found, scores=self._scores[parts])
 
     def _features_on(self, scene: Scene, from_scenes: Sequence[str]) -> tuple[Geometries, Array]:
+        """Shapes in the scene's coordinates, and the index that each has in the file."""
         if self.is_empty:
-            return as_array(), as_array()
-        near = np.sort(self._tree.query(self._outline(scene)))
-        if self._scenes is not None and (from_scenes or scene.grid.crs is None):
-            near = near[np.isin(self._scenes[near], from_scenes or [scene.id])]
-        shapes, values = (
-            reproject(self._shapes[near], self._crs, scene.grid.crs),
-            self._values[near],
-        )
+            return as_array(), np.zeros(0, int)
+        outline = self._outline(scene)
+        if self._scenes is not None and scene.grid.crs is None:
+            # Plain images all lie in one place, where the tree cannot tell them apart.
+            own = [self._parts_by_scene.get(i, np.zeros(0, int)) for i in from_scenes or [scene.id]]
+            parts = np.concatenate(own)
+            near = np.sort(parts[meets_box(self._shapes[parts], outline)])
+        else:
+            near = np.sort(self._tree.query(outline))
+            if self._scenes is not None and from_scenes:
+                near = near[np.isin(self._scenes[near], from_scenes)]
+        shapes = reproject(self._shapes[near], self._crs, scene.grid.crs)
         lines = shapely.get_dimensions(shapes) == 1
         if lines.any():
             shapes[lines] = self._widened(shapes[lines], scene.grid)
         if lines.any() or self._crs != scene.grid.crs:
-            shapes, values = repair_with_points(shapes, values)
-        return shapes, values
+            return repair_with_points(shapes, near)
+        return shapes, near
+
+    @cached_property
+    def _parts_by_scene(self) -> dict[str, Array]:
+        ids, owners = np.unique(np.asarray(self._scenes, str), return_inverse=True)
+        return dict(zip(ids.tolist(), groups(owners), strict=True))
 
     @cached_property
     def _tree(self) -> Any:

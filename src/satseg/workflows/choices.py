@@ -8,7 +8,7 @@ import numpy as np
 
 from satseg.core.config import Config
 from satseg.core.errors import MissingError
-from satseg.datasets.census import Census, count_objects, take_census
+from satseg.datasets.census import Census, take_census
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions
 from satseg.nets.build import LEAN
@@ -25,37 +25,15 @@ _LARGE_BUDGET_PX = 4e9
 _NARROW, _WIDE = 16, 32
 _USUAL_BATCH = {"cpu": (8, 96), "mps": (8, 96), "cuda": (16, 192)}  # patches, and their side
 _USUAL_STEPS = 4000  # with a batch of the CPU's; both grow with the root of the budget
-_LEAST_SCENE_PX, _MOST_DOWNSCALE = 256, 16
+LEAST_SCENE_PX, MOST_DOWNSCALE = 256, 16
 # The least and the most working pixels across the narrowest class, and the passes wanted over all
 # ground. A line is known by its course, which takes many passes; an area by its texture.
 _FOR_LINES, _FOR_AREAS = (4, 7, 300), (8, 64, 3)
 _PASSES_A_SNAPSHOT, _LEAST_SNAPSHOT_PX, _MOST_SNAPSHOTS = 45, 5e7, 4
-# For detection, in working pixels.
-_OBJECT_SIDE_PX, _RADIUS_PX, _LEAST_RADIUS_PX, _LEAST_SPACING_PX = 16, 7.5, 3, 6
 _NETWORK_KEYS = {"architecture", "encoder", "width", "depth"}
 
 
-def choose(
-    config: Config, data: Dataset, regions: Regions, networks: int, processes: int
-) -> tuple[Config, list[str]]:
-    """The config with its open keys chosen, for one of `networks` that share the budget."""
-    planner = (_ObjectPlanner if config.task == "detection" else _Planner)(
-        config, data, regions, networks, processes
-    )
-    planner.choose_depth()
-    if config.plan:
-        planner.choose_pixel_size()
-        planner.choose_network()
-        planner.choose_batch()
-        planner.choose_sampling()
-        planner.choose_schedule()
-        planner.choose_snapshots()
-    planner.check_frozen_start()
-    settled = {"plan": False, "depth": planner.config.depth or DEPTH}
-    return planner.config.model_copy(update=settled), planner.reasons
-
-
-class _Planner:
+class Planner:
     """A key that the config states is never changed."""
 
     def __init__(
@@ -69,6 +47,20 @@ class _Planner:
         )
         self._processes = processes
         self.reasons: list[str] = []
+
+    def choose(self) -> tuple[Config, list[str]]:
+        """The config with its open keys chosen, for one of the networks that share the budget."""
+        self.choose_depth()
+        if self.config.plan:
+            self.choose_pixel_size()
+            self.choose_network()
+            self.choose_batch()
+            self.choose_sampling()
+            self.choose_schedule()
+            self.choose_snapshots()
+        self.check_frozen_start()
+        settled = {"plan": False, "depth": self.config.depth or DEPTH}
+        return self.config.model_copy(update=settled), self.reasons
 
     def choose_depth(self) -> None:
         if self._has_few_samples and self.config.depth is None and not self._has_encoder:
@@ -84,8 +76,8 @@ class _Planner:
         name, width = self._narrowest
         least_px, most_px, passes = _FOR_LINES if self._is_lines else _FOR_AREAS
         for_budget = round(math.sqrt(passes * self._census.labelled_px / self._budget_px))
-        most = min(width // least_px, self._census.longest_side_px // _LEAST_SCENE_PX)
-        downscale = max(min(max(for_budget, width // most_px), most, _MOST_DOWNSCALE), 1)
+        most = min(width // least_px, self._census.longest_side_px // LEAST_SCENE_PX)
+        downscale = max(min(max(for_budget, width // most_px), most, MOST_DOWNSCALE), 1)
         return self._set(
             f"the narrowest class, {name}, is {width:.1f} px wide, and the budget then allows "
             f"about {_rounded(self._passes(downscale))} passes over the ground",
@@ -167,8 +159,11 @@ class _Planner:
                 "that pretrained weights know",
                 architecture="unet",
             )
+        return self._choose_pretrained(DEPTH)
+
+    def _choose_pretrained(self, depth: int) -> None:
         try:
-            imagenet_weights(DEFAULT_ENCODER, DEPTH - 1)
+            imagenet_weights(DEFAULT_ENCODER, depth - 1)
         except MissingError:
             return self._set(
                 "from scratch: pretrained weights could not be fetched, as happens offline",
@@ -254,48 +249,6 @@ class _Planner:
                 grown, _batch_px(self._device) / 2, 4 * _batch_px(self._device) * self._processes
             )
         )
-
-
-class _ObjectPlanner(_Planner):
-    """Sizes, spacing and match radii take the place of the classes' widths."""
-
-    def choose_pixel_size(self) -> None:
-        found = count_objects(self._data, self._regions, self.config.classes or ())
-        if found is None:
-            return
-        # Points tell no size, but a radius is chosen to suit the objects.
-        by_size = found.side_px / _OBJECT_SIDE_PX if found.side_px else found.radius_px / _RADIUS_PX
-        most = min(
-            by_size,
-            found.spacing_px / _LEAST_SPACING_PX,
-            found.least_radius_px / _LEAST_RADIUS_PX,
-            self._census.longest_side_px / _LEAST_SCENE_PX,
-            _MOST_DOWNSCALE,
-        )
-        size = f"{found.side_px:.0f} px across or more" if found.side_px else "points"
-        self._set(
-            f"objects are {size}, mostly over {found.spacing_px:.0f} px apart, and count as found "
-            f"within {found.radius_px:.0f} px",
-            downscale=max(math.floor(2 * most) / 2, 1.0),
-        )
-        peak_px = min(found.radius_px / 3.5, found.spacing_px / 2.5) / self.config.downscale
-        reason = "as wide as keeps neighbours apart and centres within their radius"
-        self._set(reason, peak_px=round(float(np.clip(peak_px, 1.2, 3)), 1))
-
-    def choose_sampling(self) -> None:
-        self._set("objects differ in heading, size and light", warp_share=0.75, radiometry=0.5)
-        self._set("many batches lack some class", jaccard_memory=0.9)
-
-    def choose_snapshots(self) -> None:
-        """A detector is one network."""
-
-    @property
-    def _is_lines(self) -> bool:
-        return False
-
-    @property
-    def _is_tiny(self) -> bool:
-        return False
 
 
 def _batch_px(device: str) -> int:

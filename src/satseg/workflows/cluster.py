@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from satseg.core.errors import InputError, OutputError, missing_extra
+from satseg.core.errors import InputError, OutputError, SatsegError, missing_extra
 from satseg.core.schema import Schema
 from satseg.core.window import Window
 from satseg.imagery.scene import Scene
@@ -102,20 +102,25 @@ def run_on_cluster(
         workers = max(len(client.nthreads()), 1)
         fair_px = sum(scene.grid.window.size for scene in scenes) / workers
         submit = partial(client.submit, pure=False)
-        finals: dict[Any, Scene] = {}
-        sizes: dict[Any, int] = {}
-        for scene in scenes:
-            parts = _parts(job, scene, fair_px) if workers > 1 else []
-            parts = [] if len(parts) < 2 or not job.is_open(scene) else parts
+        pending: Any = distributed.as_completed(raise_errors=False)  # type: ignore[no-untyped-call]
+        finals: dict[str, Scene] = {}
+        sizes: dict[str, int] = {}
+
+        def add(scene: Scene) -> None:
+            parts = _parts(job, scene, fair_px if workers > 1 else math.inf)
             filled = [submit(order.fill, scene, part) for part in parts]
             final = submit(order.run, scene, *filled, priority=len(filled))
-            finals[final] = scene
-            tasks = filled or [final]
-            sizes |= dict.fromkeys(tasks, scene.grid.window.size // len(tasks))
-        for future in distributed.as_completed(sizes.keys() | finals.keys(), raise_errors=False):  # type: ignore[no-untyped-call]
-            advance(sizes.get(future, 0))
-            if future in finals:
-                yield finals[future], partial(_result, future)
+            finals[final.key], tasks = scene, filled or [final]
+            sizes.update({task.key: scene.grid.window.size // len(tasks) for task in tasks})
+            pending.update([*filled, final])
+
+        for scene in scenes:
+            add(scene)
+        # No future is held once it is done, or Dask would do it again if its worker were lost.
+        for future in pending:
+            advance(sizes.pop(future.key, 0))
+            if future.key in finals:
+                yield finals.pop(future.key), partial(_result, future)
 
 
 def _result(future: Any) -> bool:
@@ -130,14 +135,23 @@ def _result(future: Any) -> bool:
 
 
 def _parts(job: Job, scene: Scene, fair_px: float) -> list[Window]:
-    """Near-square rectangles of whole blocks. `fair_px` is one worker's share of all scenes."""
-    whole, side = job.engine.grid(scene).window, job.engine.block_px
+    """Near-square rectangles of whole blocks, or none if the scene is best done in one piece.
+
+    `fair_px` is one worker's share of all scenes.
+    """
+    whole, side = job.model.grid(scene).window, job.model.block_px
     rows, columns = (math.ceil(length / side) for length in whole.shape)
     # Where maps are resampled or searched for peaks, the tiles round a part are predicted again.
     model = job.model
     has_rim = model.task == "detection" or any(m.grid(scene) != scene.grid for m in model.members)
     shares = scene.grid.window.size / fair_px * (1 if has_rim else _PARTS_A_WORKER)
     count = max(round(shares), math.ceil(rows * columns / _MOST_BLOCKS_A_PART))
+    try:
+        if count < 2 or not job.is_open(scene):
+            return []
+        job.key(scene)  # the scene takes its digest along, so that no part reads it all again
+    except SatsegError:
+        return []  # its own task will meet the same error
     down = int(np.clip(math.ceil(math.sqrt(count * rows / columns)), 1, min(rows, count)))
     across = min(math.ceil(count / down), columns)
     tops, lefts = (

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from satseg.core.errors import InputError
 from satseg.core.types import PathLike
+from satseg.datasets.dataset import Dataset
 from satseg.datasets.opening import open_dataset
 from satseg.datasets.synthetic import NOTICE_FILE, generate_dstl
 from satseg.dstl.submission import write_submission
-from satseg.evaluation.pictures import save_comparison
-from satseg.evaluation.score import score
 from satseg.evaluation.summary import Score
-from satseg.imagery.sensors import RGB
+from satseg.model.model import Model
+from satseg.views.plots import panels, save
 from satseg.workflows.predict import predict
+from satseg.workflows.score import score
 from satseg.workflows.train import train
 
 log = logging.getLogger(__name__)
@@ -33,11 +34,16 @@ def demo(out: PathLike = "demo", *, minutes: float = 1.25) -> Score:
         data, run, validation=held_out, overwrite=True, minutes=minutes, width=8, learning_rate=0.01
     )
     write_submission(predict(model, data, pred, scenes="test"), data, submission)
-    scene = data[held_out[0]]
-    layers = {
-        "labels": data.labels.coverage(scene),
-        "prediction": model.predict(scene).masks().array,
-    }
-    save_comparison(picture, scene.read(RGB), layers, data.classes, "A held-out synthetic tile")
-    log.info("wrote %s and %s", submission, picture)
+    _draw(data, held_out[0], model, picture)
+    log.info("wrote %s, %s and %s", submission, picture, run / "report.html")
     return score(submission, data)
+
+
+def _draw(data: Dataset, scene_id: str, model: Model, path: Path) -> None:
+    figure, axes = panels(3, side=3.6)
+    data[scene_id].plot(ax=axes[0])
+    data.plot(scene_id, ax=axes[1])
+    model.plot(data[scene_id], ax=axes[2])
+    for ax, title in zip(axes, ("a held-out synthetic tile", "labels", "prediction"), strict=True):
+        ax.set_title(title)
+    save(figure, path)

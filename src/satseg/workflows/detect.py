@@ -19,7 +19,6 @@ from satseg.core.vector_files import check_output, output_crs, write_features
 from satseg.datasets.dataset import Selection
 from satseg.datasets.opening import Data, open_dataset
 from satseg.imagery.scene import Scene
-from satseg.model.detector import above
 from satseg.model.member import PredictOptions
 from satseg.vectors.geometry import as_array
 from satseg.vectors.safe_passage import is_table, write_safe_passage
@@ -67,19 +66,25 @@ def detect(
     chosen.run(job, cluster)
     done, counts = list(chosen.good.values()), Counter(dict.fromkeys(levels, 0))
 
-    def found() -> Iterator[tuple[Scene, Objects]]:
-        for scene in done:
-            objects = above(job.candidates(scene), levels)
+    def found(scene: Scene) -> Iterator[Objects]:
+        for objects in job.objects(scene, levels):
             counts.update(objects.classes.tolist())
-            yield scene, objects
+            yield objects
 
+    if chosen.failures and done:
+        # A file that lacks scenes must not look whole, nor replace one that is.
+        stem = path.name.rpartition(".csv" if is_table(path) else ".")[0] or path.stem
+        path = path.with_name(f"{stem}.partial{path.name[len(stem) :]}")
+        _check_output(path, folder, crs, overwrite=overwrite)
+        log.warning("the objects of the scenes that are done go to %s", path)
     if done and is_table(path):
         with atomic_path(path) as draft:
-            write_safe_passage(draft, found(), list(levels))
+            whole = ((scene, Objects.joined(list(found(scene)))) for scene in done)
+            write_safe_passage(draft, whole, list(levels))
             (folder / file_digest(draft)).touch()
     elif done:
-        parts = (Features.of_objects(own, s.id, s.grid, target) for s, own in found() if len(own))
-        batches = ((part.geometry, part.columns) for part in parts)
+        parts = (Features.of_objects(own, s.id, s.grid, target) for s in done for own in found(s))
+        batches = ((part.geometry, part.columns) for part in parts if len(part))
         contents = combined.contents(done, list(levels))
         write_features(path, batches, target, contents, overwrite=overwrite)
     _warn_of_overlaps(done)

@@ -3,10 +3,11 @@
 import logging
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +26,17 @@ from satseg.core.rules import Provenance
 from satseg.core.types import Array, Pixels
 from satseg.core.window import Window
 from satseg.imagery.scene import Scene
-from satseg.model.detector import Detector
+from satseg.model.detector import Detector, objects_of
 from satseg.model.member import PredictOptions
 from satseg.model.model import Model
 from satseg.model.predictor import Predictor
+from satseg.tasks.peaks import Peaks
 
 log = logging.getLogger(__name__)
 
 WORK_FOLDER = ".satseg-blocks"
 _SAVED_FROM_BLOCKS = 5  # a smaller scene is quickly done again
+_OBJECTS_A_BATCH = 50_000
 
 Blocks = Iterator[tuple[Window, Sequence[Array]]]
 OnBlock = Callable[[float], object]
@@ -51,7 +54,8 @@ class Job(ABC):
 
     @property
     @abstractmethod
-    def engine(self) -> Predictor | Detector: ...
+    def engine(self) -> Predictor | Detector:
+        """The networks on their device, which only the process that computes needs."""
 
     @abstractmethod
     def _is_done(self, scene: Scene) -> bool: ...
@@ -62,7 +66,7 @@ class Job(ABC):
     def run(self, scene: Scene, on_block: OnBlock = lambda share: None) -> bool:
         """Finish the scene, and say whether there was anything to do."""
         if is_open := self.is_open(scene):
-            whole = self.engine.grid(scene).window
+            whole = self.model.grid(scene).window
             keep = len(self._windows(whole)) >= _SAVED_FROM_BLOCKS
 
             def counted() -> Blocks:
@@ -78,7 +82,7 @@ class Job(ABC):
     def fill(self, scene: Scene, part: Window) -> None:
         """Save the blocks of a part, for `run` to find."""
         with self.model.read_cache(scene):
-            for _ in self._blocks(scene, part, keep=True):
+            for _ in self._blocks(scene, part, keep=True) if self.is_open(scene) else ():
                 pass
 
     def forget_blocks(self, scene: Scene) -> None:
@@ -107,24 +111,17 @@ class Job(ABC):
         def path(window: Window) -> Path:
             return folder / f"{key}-{window.top}-{window.left}"
 
-        for first in self._windows(within):
-            if not path(first).exists():
-                break
-            yield first, _load(path(first))
-        else:
-            return
-        if first[:2] != within[:2]:
-            log.info("scene %s goes on from row %d", scene.id, first.top)
-        rest_of_row = [first._replace(right=within.right)] if first.left > within.left else []
-        below = within._replace(top=first.bottom if rest_of_row else first.top)
-        for part in (part for part in (*rest_of_row, below) if part.size):
+        for is_saved, part in _runs(self._windows(within), lambda window: path(window).exists()):
+            if is_saved:
+                yield from ((window, _load(path(window))) for window in self._windows(part))
+                continue
             for window, arrays in self._computed(scene, part):
                 if keep:
                     _save(path(window), arrays)
                 yield window, arrays
 
     def _windows(self, within: Window) -> list[Window]:
-        return list(within.blocks(self.engine.block_px, self.engine.block_px))
+        return list(within.blocks(self.model.block_px, self.model.block_px))
 
     def _block_folder(self, scene: Scene) -> Path:
         return self.folder / WORK_FOLDER / scene.id
@@ -178,8 +175,13 @@ class DetectionJob(Job):
     def _is_done(self, scene: Scene) -> bool:
         return self._path(scene).exists()
 
-    def candidates(self, scene: Scene) -> Objects:
-        return self.engine.objects(scene, [_load(self._path(scene))])
+    def objects(self, scene: Scene, thresholds: Mapping[str, float]) -> Iterator[Objects]:
+        """In one batch or more, since shapes take far more memory than peaks."""
+        peaks = Peaks(*_load(self._path(scene)))
+        levels = np.array([thresholds.get(name, np.inf) for name in self.model.classes])
+        passing = np.flatnonzero(peaks.scores > levels[peaks.slots])
+        for batch in np.array_split(passing, len(passing) // _OBJECTS_A_BATCH + 1):
+            yield objects_of(Peaks(*(column[batch] for column in peaks)), self.model, scene)
 
     def _computed(self, scene: Scene, within: Window) -> Blocks:
         return self.engine.blocks(scene, within)
@@ -190,6 +192,18 @@ class DetectionJob(Job):
 
     def _path(self, scene: Scene) -> Path:
         return self.folder / f"{scene.id}.{self.key(scene)}"
+
+
+def _runs(windows: Sequence[Window], test: Callable[[Window], bool]) -> list[tuple[bool, Window]]:
+    """Blocks that test alike, as few rectangles as keep them in reading order."""
+    runs: list[tuple[bool, Window]] = []
+    for (result, _), alike in groupby(windows, lambda window: (test(window), window.top)):
+        row = list(alike)
+        run = row[0]._replace(right=row[-1].right)
+        if runs and runs[-1][0] == result and runs[-1][1][1::2] == run[1::2]:
+            run = run._replace(top=runs.pop()[1].top)
+        runs.append((result, run))
+    return runs
 
 
 def provenance_of(path: Path) -> Provenance | None:

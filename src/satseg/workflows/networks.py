@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 TUNING_SHARES = {"segmentation": 0.15, "detection": 0.1}
 _MOST_FOR_SCORING = 0.3  # of a network's time
-_CLOSING_SECONDS, _CLOSING_SHARE = 2.5, 0.01  # kept back from a budget, for saving and exiting
+_CLOSING_SECONDS, _CLOSING_SHARE = 3, 0.01  # kept back from a budget, for saving and exiting
 _FOLD_REMEDY = "Tuning and the out-of-fold score rest on no more than that: allow more time"
 _CHECKPOINT = "checkpoint"
 _REPLAYS = 3  # of a fold: for fitting, cross-fitting and scoring

@@ -21,8 +21,9 @@ from satseg.model.value_range import require_one_depth
 from satseg.training.setup import typical_pixel_size_m
 from satseg.training.transfer import inherited_settings
 from satseg.vectors.cleanup import Cleanup
-from satseg.workflows.choices import choose
+from satseg.workflows.choices import Planner
 from satseg.workflows.networks import TUNING_SHARES
+from satseg.workflows.object_choices import ObjectPlanner
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,9 @@ def make_plan(config: Config, data: Dataset, split: Split, processes: int = 1) -
         "band_rules": _band_rules(config, classes, data, scenes[0]),
         "tune": _tunes(config, data, split),
     }
-    return Plan(whole.config.model_copy(update=changes), whole.reasons)
+    fitted = ["tune = true: there are objects enough to fit thresholds on some that are held out"]
+    reasons = [*whole.reasons, *fitted * (changes["tune"] is True and not config.tune)]
+    return Plan(whole.config.model_copy(update=changes), reasons)
 
 
 def _plan_network(
@@ -106,9 +109,9 @@ def _plan_network(
         "classes": _classes(config, data),
         **{key: str(Path(path).resolve()) for key, path in paths.items()},
     }
-    config, chosen = choose(
-        config.model_copy(update=changes), data, split.train, networks, processes
-    )
+    kind = ObjectPlanner if config.task == "detection" else Planner
+    planner = kind(config.model_copy(update=changes), data, split.train, networks, processes)
+    config, chosen = planner.choose()
     return Plan(config, reasons + chosen)
 
 
@@ -164,6 +167,7 @@ def _learn_as(config: Config, data: Dataset) -> dict[str, str]:
 def _check_task(config: Config, data: Dataset) -> None:
     if config.task == "segmentation":
         return data.labels.require_areas()
+    data.labels.match_radii(data)  # a wrong unit should fail now, not after training
     for_areas = [key for key in ("learn_as", "band_rules", "pseudo_labels") if getattr(config, key)]
     for name, rule in config.rules.items():
         keys = rule.model_dump(exclude_defaults=True, exclude={"threshold"})

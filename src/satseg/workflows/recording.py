@@ -1,7 +1,6 @@
 """Out-of-fold predictions, made once and replayed under any weights and rules."""
 
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,14 +9,15 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from satseg.core.atomic import scratch_folder
 from satseg.core.config import Config
 from satseg.core.description import Layout
 from satseg.core.rules import Decoding, Rule
-from satseg.core.types import Array, Geometries
+from satseg.core.types import Array
 from satseg.datasets.dataset import Dataset
 from satseg.evaluation import fitting
+from satseg.evaluation.overlay import Overlay
 from satseg.evaluation.results import raster_outcome
-from satseg.evaluation.score import scored_truth
 from satseg.evaluation.summary import Score
 from satseg.model.member import Member
 from satseg.model.model import Model
@@ -27,7 +27,7 @@ from satseg.model.storage import checksum, tensors_of
 from satseg.training.ground import Ground
 from satseg.vectors.class_maps import ClassMap, open_predictions, strips
 from satseg.vectors.geometry import clip, shared_area, total_area
-from satseg.vectors.labels import MergedLabels, Truth
+from satseg.vectors.labels import MergedLabels
 from satseg.vectors.mosaic import PolygonOptions
 from satseg.workflows.networks import Fold
 
@@ -72,19 +72,17 @@ class Recording:
             self._maps.append({m.scene: m for m in open_predictions(folder / str(number))})
 
     def score(self, tuning: Tuning) -> Score:
-        return self.fold.held_out.score_areas(self._replay(tuning), self._data, None)
+        return self.fold.held_out.score_areas(self._replay(tuning), self._data)
 
     def areas_by_size(self, tuning: Tuning, classes: Sequence[str]) -> Array:
         """As (class, size): the shared and predicted areas, and the true area under size 0."""
-        areas, labels = np.zeros((len(classes), 3, len(fitting.MIN_AREAS_PX))), self._data.labels
-        with tempfile.TemporaryDirectory() as folder:
+        areas = np.zeros((len(classes), 3, len(fitting.MIN_AREAS_PX)))
+        with scratch_folder() as folder:
             self.fold.held_out.predict(self._replay(tuning), self._data, folder)
             outcome = raster_outcome(folder, self._data, PolygonOptions())
             for scene_id, region in self.fold.held_out.regions.items():
-                truth, weight = scored_truth(outcome, self._data, scene_id, region)
-                polygons, grid = outcome.polygons(scene_id), labels.label_grid(self._data[scene_id])
-                pixel = abs(grid.transform.determinant)
-                areas += [weight * _areas_by_size(polygons[c], truth, c, pixel) for c in classes]
+                overlay = Overlay(outcome, self._data, scene_id, classes, region)
+                areas += [overlay.weight * _areas_by_size(overlay, name) for name in classes]
         return areas
 
     @cached_property
@@ -137,12 +135,13 @@ def record(folds: Sequence[Fold], data: Dataset, config: Config, folder: Path) -
     ]
 
 
-def _areas_by_size(objects: Geometries, truth: Truth, name: str, pixel_area: float) -> Array:
+def _areas_by_size(overlay: Overlay, name: str) -> Array:
     """An object's size is that of all of it, also where only a part lies on known ground."""
+    objects, pixel_area = overlay.objects[name], abs(overlay.grid.transform.determinant)
     sizes = np.digitize(shapely.area(objects) / pixel_area, fitting.MIN_AREAS_PX) - 1
-    areas, true = np.zeros((3, len(fitting.MIN_AREAS_PX))), clip(truth.of(name), truth.known)
+    areas, true = np.zeros((3, len(fitting.MIN_AREAS_PX))), overlay.true[name]
     areas[2, 0] = total_area(true)
     for size in np.unique(sizes):
-        predicted = clip(objects[sizes == size], truth.known)
+        predicted = clip(objects[sizes == size], overlay.known)
         areas[:2, size] = shared_area(predicted, true), total_area(predicted)
     return areas

@@ -13,6 +13,7 @@ from satseg.core.types import Geometries
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Split
 from satseg.model.storage import model_path
+from satseg.training.pseudo import pseudo_maps
 
 MACHINE_KEYS = {"device", "compile", "cache_gb"}  # these may change when a run goes on
 _MOST_NAMED = 4
@@ -24,7 +25,8 @@ def describe_request(config: Config, data: Dataset, split: Split) -> Request:
     # To a plan, a key that is not stated is another thing than its default.
     settings = config.model_dump(mode="json", exclude=MACHINE_KEYS, exclude_unset=config.plan)
     ids = list(split.train | split.validation)
-    imagery = dict(zip(ids, map_all(lambda i: data[i].digest, ids), strict=True))
+    seen = ids + [i for member in config.member_configs() for i in pseudo_maps(data, member)]
+    imagery = dict(zip(seen, map_all(lambda i: data[i].digest, seen), strict=True))
     return {
         "settings": settings | {"seed": config.seed},
         "role": dict.fromkeys(split.train, "train") | dict.fromkeys(split.validation, "validation"),
@@ -41,7 +43,7 @@ def differences(saved: Request, asked: Request) -> str:
         for part, now in asked.items()
         for key in dict.fromkeys([*now, *saved.get(part, {})])
         if saved.get(part, {}).get(key) != now.get(key)
-        if part in ("settings", "role") or (key in now and key in saved.get(part, {}))
+        if part not in ("imagery", "labels") or (key in now and key in saved.get(part, {}))
     ]
     rest = f"; and {len(found) - _MOST_NAMED} more" * (len(found) > _MOST_NAMED)
     return "; ".join(found[:_MOST_NAMED]) + rest
@@ -54,7 +56,7 @@ def _in_words(part: str, key: str, then: object, now: object) -> str:
     if part == "role":
         was, current = (f"in {role}" if role else "unused" for role in (then, now))
         return f"scene {key} was {was} and is {current}"
-    return f"{key} has changed" if part == "files" else f"other {part} for scene {key}"
+    return f"{key} is new, gone or changed" if part == "files" else f"other {part} for scene {key}"
 
 
 def _labels_digest(config: Config, data: Dataset, scene_id: str) -> str:

@@ -90,9 +90,10 @@ class RunFolder:
     def store_model(self, model: Model, config_text: str) -> None:
         def write() -> None:
             if self.path:
-                for stale in (METRICS_FILE, REPORT_FILE):
-                    (self.path / stale).unlink(missing_ok=True)
-                model.save(self.path / MODEL_FILE)
+                with atomic_path(self.path / MODEL_FILE) as draft:
+                    model.save(draft)
+                    for stale in (METRICS_FILE, REPORT_FILE):
+                        (self.path / stale).unlink(missing_ok=True)
                 write_text(self.path / CONFIG_FILE, config_text)
 
         self.team.decide(write)
@@ -106,10 +107,12 @@ class RunFolder:
         self.team.decide(write)
 
     def finished_model(self, metrics: dict[str, Any]) -> Model:
-        assert self.path
         self.team.decide(self._forget)
         tallies = metrics.get("tallies")
-        return replace(load_model(self.path), score=tallies and Score.from_tallies(tallies))
+        return replace(
+            self.team.decide(lambda: load_model(self.path or "")),
+            score=tallies and Score.from_tallies(tallies),
+        )
 
     def _metrics(self) -> dict[str, Any] | None:
         assert self.path

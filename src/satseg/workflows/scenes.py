@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from satseg.core.errors import InputError, MissingError, SatsegError, listing
+from satseg.core.errors import InputError, OutputError, SatsegError, listing
 from satseg.core.progress import progress_bar
 from satseg.core.rules import Role
 from satseg.core.types import PathLike
@@ -33,7 +33,7 @@ class Scenes:
     """The chosen scenes that the model can take, and why it cannot take the others."""
 
     good: dict[str, Scene] = field(default_factory=dict)
-    failures: dict[str, SatsegError] = field(default_factory=dict)
+    failures: dict[str, Exception] = field(default_factory=dict)
 
     @classmethod
     def chosen(cls, model: Model, data: Dataset, selection: Selection) -> "Scenes":
@@ -69,7 +69,10 @@ class Scenes:
         if len(self.failures) == 1 and not self.good:
             raise next(iter(self.failures.values()))
         if self.failures:
-            causes = [f"\n  {scene_id}: {error}" for scene_id, error in self.failures.items()]
+            causes = [
+                f"\n  {scene_id}: {str(error) or repr(error)}"
+                for scene_id, error in self.failures.items()
+            ]
             others = list(self.failures)[_MOST_CAUSES:]
             raise InputError(
                 f"{len(self.failures)} failed and {len(self.good)} of the scenes are done:"
@@ -82,7 +85,10 @@ class Scenes:
         """A full disk is no fault of a scene, so it stops everything."""
         try:
             yield
-        except (InputError, MissingError) as error:
+        except OutputError:
+            raise
+        except Exception as error:  # among many scenes, one will trouble some library
+            log.debug("scene %s failed", scene_id, exc_info=True)
             self.failures[scene_id] = error
             self.good.pop(scene_id, None)
 

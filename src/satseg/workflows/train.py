@@ -1,7 +1,6 @@
 """`satseg train`: from a data set to a RUN folder."""
 
 import logging
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any
 
 import torch
 
-from satseg.core.atomic import refuse_overwriting
+from satseg.core.atomic import refuse_overwriting, scratch_folder
 from satseg.core.config import Config
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.geotiff import bounded_cache
@@ -26,11 +25,12 @@ from satseg.model.spec import fingerprint
 from satseg.model.storage import MODEL_FILE, model_path
 from satseg.nets.team import join_team
 from satseg.training.transfer import learnt_scenes
+from satseg.views.report import Evidence, write_report
 from satseg.workflows.networks import Networks
 from satseg.workflows.plan import Plan, chosen_config, make_plan
 from satseg.workflows.recording import Tuning
 from satseg.workflows.request import MACHINE_KEYS, Request, describe_request
-from satseg.workflows.run_folder import CONFIG_FILE, RunFolder
+from satseg.workflows.run_folder import CONFIG_FILE, LAST_GOOD_FILE, REPORT_FILE, RunFolder
 from satseg.workflows.tuning import tune_and_cross_validate
 
 log = logging.getLogger(__name__)
@@ -101,30 +101,55 @@ def _train(networks: Networks, plan: Plan, request: Request, scratch: Path | Non
     inherited: dict[str, Role] = dict.fromkeys(sorted(learnt_scenes(config)), "train")
     roles = _roles(data, split, networks.pseudo_labelled) | inherited
 
+    members = [member for fold in networks.folds for member in fold.members]
+
+    def assembled(tuning: Tuning) -> Model:
+        return _with_roles(tuning.model(members, config, networks.folds[0].layout), roles)
+
     def tuned() -> tuple[Tuning, Score | None]:
-        with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            return tune_and_cross_validate(networks.folds, data, config, Path(folder))
+        try:
+            with scratch_folder(scratch) as folder:
+                return tune_and_cross_validate(networks.folds, data, config, folder)
+        except Exception:
+            if run.path:  # a failure that repeats itself must not cost the networks
+                assembled(Tuning(config.rules)).save(run.path / LAST_GOOD_FILE)
+                log.warning("the untuned model is %s", run.path / LAST_GOOD_FILE)
+            raise
 
     tuning, out_of_fold = run.team.decide(tuned)
-    members = [member for fold in networks.folds for member in fold.members]
-    model = _with_roles(tuning.model(members, config, networks.folds[0].layout), roles)
+    model = assembled(tuning)
     run.store_model(model, plan.to_toml())
     if config.tune:
         _announce_tuning(model, config)
-    scored = _validate(_with_roles(model, inherited), networks, scratch)
+    scored, evidence = _validate(_with_roles(model, inherited), networks, scratch)
+    if folder := run.path:
+        losses = [record["losses"] for record in networks.records]
+        told: dict[str, Any] = {
+            "losses": losses,
+            "reasons": plan.reasons,
+            "config": config.to_toml(),
+        }
+        page = folder / REPORT_FILE, folder.resolve().name, scored, evidence
+        run.team.decide(lambda: write_report(*page, out_of_fold=out_of_fold, **told))
     run.finish(_metrics(plan, networks, scored, out_of_fold) | {"request": request})
     if out_of_fold:
         log.info("out of fold, one fold's networks at a time: %s", out_of_fold)
     return replace(model, score=scored or out_of_fold)
 
 
-def _validate(model: Model, networks: Networks, scratch: Path | None) -> Score | None:
+def _validate(
+    model: Model, networks: Networks, scratch: Path | None
+) -> tuple[Score | None, Evidence]:
     """Each process scores some of the scenes, and their counts are added up."""
     whole, team = networks.validation, networks.run.team
     own = replace(whole, regions=dict(list(whole.regions.items())[team.rank :: team.size]))
-    parts = list(filter(None, team.gather(lambda: own.score(model, networks.data, scratch))))
+    seen, evidence = Evidence(), Evidence()
+    watch = seen.add if networks.run.path else None
+    parts = list(filter(None, team.gather(lambda: own.score(model, networks.data, scratch, watch))))
+    for part in team.gather(lambda: seen):
+        evidence.join(part)
     fresh = [part for part in parts if not part.is_training_ground]
-    return Score.joined(fresh or parts) if parts else None
+    return Score.joined(fresh or parts) if parts else None, evidence
 
 
 def _protect_inputs(run: Path, source: object, config: Config) -> None:

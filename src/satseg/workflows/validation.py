@@ -2,8 +2,8 @@
 
 import logging
 import math
-import tempfile
 import timeit
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from pathlib import Path
 import shapely
 import torch
 
+from satseg.core.atomic import scratch_folder
 from satseg.core.errors import listing
 from satseg.core.grid import apply_affine
 from satseg.core.objects import Objects
@@ -18,7 +19,7 @@ from satseg.core.types import Geometries, PathLike
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions
 from satseg.evaluation.counting import Comparison
-from satseg.evaluation.score import score
+from satseg.evaluation.score import Watcher, score_result
 from satseg.evaluation.summary import Score
 from satseg.model.detector import Detector, above
 from satseg.model.member import Member, PredictOptions
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _PROBE_SIDE_PX, _SLOWER_THAN_PROBE = 256, 1.15
 # Reading, writing, tracing and scoring, measured on two cores and rounded well up.
-_SECONDS_A_SCENE, _SECONDS_A_VALUE = 0.2, 3e-8
+_SECONDS_A_SCENE, _SECONDS_A_VALUE = 0.3, 4e-8
 
 
 @dataclass(frozen=True)
@@ -57,29 +58,46 @@ class Validation:
             for scene_id, region in self.regions.items()
         }
 
-    def score(self, model: Model, data: Dataset, scratch: Path | None) -> Score | None:
+    def score(
+        self, model: Model, data: Dataset, scratch: Path | None, watch: Watcher | None
+    ) -> Score | None:
         """The figures of `satseg predict` or `detect` and then `score`, by the same code."""
         if not self.regions:
             return None
         if model.task == "segmentation":
-            return self.score_areas(model.predictor(self.options), data, scratch)
-        return self.score_objects(self.candidates(model.detector(self.options), data), model, data)
+            return self.score_areas(model.predictor(self.options), data, scratch, watch)
+        candidates = self.candidates(model.detector(self.options), data)
+        return self.score_objects(candidates, model, data, watch)
 
-    def score_areas(self, predictor: Predictor, data: Dataset, scratch: Path | None) -> Score:
+    def score_areas(
+        self,
+        predictor: Predictor,
+        data: Dataset,
+        scratch: Path | None = None,
+        watch: Watcher | None = None,
+    ) -> Score:
         classes = [name for name in predictor.model.object_classes if name in data.classes]
-        with tempfile.TemporaryDirectory(prefix=".satseg-", dir=scratch) as folder:
+        with scratch_folder(scratch) as folder:
             self.predict(predictor, data, folder)
-            return score(folder, data, regions=self.regions, classes=classes)
+            return score_result(folder, data, regions=self.regions, watch=watch, classes=classes)
 
     def score_objects(
-        self, candidates: Mapping[str, Objects], model: Model, data: Dataset
+        self,
+        candidates: Mapping[str, Objects],
+        model: Model,
+        data: Dataset,
+        watch: Watcher | None = None,
     ) -> Score:
-        levels = model.thresholds()
-        compared = (
-            Comparison(above(found, levels), data, scene_id, model.classes, self.regions[scene_id])
-            for scene_id, found in candidates.items()
+        levels, by_role = model.thresholds(), defaultdict(list)
+        for scene_id, found in candidates.items():
+            place = data, scene_id, model.classes, self.regions[scene_id]
+            compared = Comparison(above(found, levels), *place, found)
+            by_role[model.role(data[scene_id]) == "train"].append(compared.score())
+            if watch:
+                watch(compared)
+        return replace(
+            Score.joined(by_role[False] or by_role[True]), is_training_ground=not by_role[False]
         )
-        return Score.joined([own.score() for own in compared])
 
     def planned(
         self, member: Member, data: Dataset, allowed_s: float, *, copies: int, passes: int

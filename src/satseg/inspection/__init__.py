@@ -1,0 +1,1 @@
+"""`satseg inspect`: what a data set holds, and what in it will hurt."""

@@ -14,8 +14,8 @@ import numpy as np
 import satseg
 from benchmarks.faster_rcnn import FasterRcnn
 from benchmarks.harness import CACHE, Row, race, real_data, require
-from satseg.evaluation.counting import Comparison
 from satseg.evaluation.matching import match, pairs_within
+from satseg.evaluation.objects import ObjectComparison
 
 PEER_THRESHOLDS = np.arange(5, 100) / 100
 
@@ -35,7 +35,7 @@ def compare(data, minutes, run):
     found = [peer.detect(scene) for scene in scenes]
     peer_seconds = time.perf_counter() - begun
     compared = (
-        Comparison(own, data, scene.id, model.classes, split.validation[scene.id])
+        ObjectComparison(own, data, scene.id, model.classes, split.validation[scene.id])
         for own, scene in zip(found, scenes, strict=True)
     )
     # The peer gets the threshold that is best on the very scenes that score it.

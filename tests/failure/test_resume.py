@@ -179,7 +179,7 @@ def test_bad_scenes_are_listed_and_the_rest_are_done(town, town_run, tmp_path):
     message = run(
         "predict", images, "--model", town_run, "--out", tmp_path / "pred", ok=False
     ).stderr
-    assert "2 failed and 1 of the scenes are done" in message
+    assert "2 of 3 scenes failed" in message
     assert "a: cannot read" in message
     assert "b: scene b does not match" in message
     assert [path.name for path in (tmp_path / "pred").iterdir()] == ["c.tif"]

@@ -10,7 +10,7 @@ from torch import nn
 
 import satseg
 from satseg.core.window import Window
-from satseg.nets.tiler import Mosaic, Tiling, predict_tiles
+from satseg.nets.tiler import TileReader, Tiling, predict_tiles
 from satseg.nets.unet import UNet
 
 
@@ -70,7 +70,7 @@ def test_the_tuned_path_gives_the_plain_result_and_spares_the_module(precision, 
     result = satseg.predict_tiled(network, image, tta="none", precision=precision)
     assert network.training
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
-    assert "untuned" not in caplog.text
+    assert "as it is" not in caplog.text
     padded = torch.from_numpy(np.pad(image, ((0, 0), (16, 16), (16, 16)), "reflect"))
     expected = network.eval()(padded[None])[0, :, 16:-16, 16:-16].sigmoid().detach().numpy()
     assert np.abs(result - expected).max() < tolerance
@@ -96,7 +96,7 @@ def test_a_mosaic_serves_overlapping_windows_from_one_pass(seed):
     tiles = predict_tiles(
         lambda x: x, lambda w: image[w.slices], whole.shape, Tiling(tile, 2, 1), 2
     )
-    mosaic = Mosaic(tiles, 1, 2 * overlap)
+    mosaic = TileReader(tiles, 1, 2 * overlap)
     for window in (w.grown(overlap).overlap(whole) for w in whole.blocks(block, block)):
         assert np.array_equal(mosaic.read(window), image[window.slices])
 
@@ -159,4 +159,4 @@ def test_a_module_that_tuning_would_change_runs_as_it_is(habit, precision, caplo
     assert module.training
     expected = module.eval()(torch.from_numpy(image)[None])[0].sigmoid().detach().numpy()
     assert np.abs(result - expected).max() < 1e-5
-    assert "untuned" in caplog.text
+    assert "as it is" in caplog.text

@@ -45,9 +45,9 @@ def test_the_facts_are_those_of_the_files(town, tmp_path):
     told = json.loads(run("inspect", town / "images", *labels, "--json", "--out", tmp_path).stdout)
     assert (told["facts"]["CRS"], told["facts"]["pixel size"]) == ("EPSG:32633", "1 m")
     assert told["facts"]["valid"].startswith("100.0%")
-    assert (told["classes"]["roof"]["objects"], told["classes"]["roof"]["area, m²"]) == (
-        "27",
-        "4,536",
+    assert (told["classes"]["roof"]["objects"], told["classes"]["roof"]["area_m2"]) == (
+        27,
+        4536,
     )
     assert told["findings"] == []
     assert sorted(path.name for path in tmp_path.iterdir()) == [f"{i}.inspect.png" for i in "abc"]

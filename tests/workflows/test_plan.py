@@ -8,13 +8,13 @@ from affine import Affine
 import satseg
 from satseg.core.config import load_config
 from satseg.core.errors import MissingError
-from satseg.workflows import choices
+from satseg.workflows import planner
 from tests.helpers import BANDS, TINY, ground_box, roofs, run, utm, write_tif, write_vectors
 
 
 @pytest.fixture(autouse=True)
 def online(monkeypatch):
-    monkeypatch.setattr(choices, "imagenet_weights", lambda *_: {})
+    monkeypatch.setattr(planner, "imagenet_weights", lambda *_: {})
 
 
 def scene_with(folder, boxes, size=1600, **columns):
@@ -53,7 +53,7 @@ def test_a_tiny_rare_class_keeps_the_pixels_fine_unless_it_has_a_specialist(tmp_
 def test_a_faster_machine_gets_finer_pixels_and_larger_batches(tmp_path, monkeypatch):
     data, configs = scene_with(tmp_path, LINES), []
     for speed in (1e5, 1e8):
-        monkeypatch.setattr(choices, "training_speed", lambda *_, speed=speed: speed)
+        monkeypatch.setattr(planner, "training_speed", lambda *_, speed=speed: speed)
         configs.append(planned(data, minutes=5).config)
     slow, fast = configs
     assert (slow.downscale, slow.width, fast.downscale, fast.width) == (4, 16, 2, 32)
@@ -81,7 +81,7 @@ def test_offline_it_plans_from_scratch_and_says_so(town_data, monkeypatch):
     def refuse(*_):
         raise MissingError("no route")
 
-    monkeypatch.setattr(choices, "imagenet_weights", refuse)
+    monkeypatch.setattr(planner, "imagenet_weights", refuse)
     plan = planned(town_data, steps=100)
     assert plan.config.encoder is None
     assert "offline" in plan.to_toml()

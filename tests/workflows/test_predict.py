@@ -75,7 +75,7 @@ def test_predicting_needs_no_labels(dstl_copy, dstl_run, tmp_path):
 def test_only_predictions_are_overwritten(town, town_run, tmp_path):
     images = shutil.copytree(town / "images", tmp_path / "images")
     for source in (images, town / "images"):
-        with pytest.raises(satseg.SatsegError, match="would be overwritten"):
+        with pytest.raises(satseg.SatsegError, match="would be replaced"):
             satseg.predict(town_run, source, images)
     assert (images / "a.tif").read_bytes() == (town / "images/a.tif").read_bytes()
     for _ in range(2):

@@ -110,9 +110,9 @@ classes = _together(
 
 polygons = _together(
     classes,
-    click.option("--min-area", type=float, help="Drop smaller objects: m², or pixels with no CRS."),
-    click.option("--fill-holes", type=float, help="Fill smaller holes: m², or pixels with no CRS."),
-    click.option("--simplify", type=float, help="The tolerance: m, or pixels with no CRS."),
+    click.option("--min-area", type=float, help="Drop smaller objects: m², if there is a CRS."),
+    click.option("--fill-holes", type=float, help="Fill smaller holes: m², if there is a CRS."),
+    click.option("--simplify", type=float, help="The tolerance: m, if there is a CRS."),
 )
 
 

@@ -21,6 +21,10 @@ class Columns:
     def __getitem__(self, index: Any) -> Self:
         return type(self)(*(column[index] for column in vars(self).values()))
 
+    @property
+    def arrays(self) -> list[Array]:
+        return list(vars(self).values())
+
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from satseg.core.errors import InputError, OutputError, SatsegError
+from satseg.core.errors import OutputError, SatsegError, would_replace
 from satseg.core.types import PathLike
 
 _LOCK_FILE = ".lock"
@@ -104,7 +104,7 @@ def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
     """Raise if writing `output` would replace one of `inputs`."""
     target = Path(output)
     if target.exists() and any(Path(path).exists() and target.samefile(path) for path in inputs):
-        raise InputError(f"{output} is an input and would be overwritten. Choose another --out.")
+        raise would_replace(output, "an input")
 
 
 def unused_path(stem: PathLike) -> Path:

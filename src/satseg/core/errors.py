@@ -47,3 +47,13 @@ def missing_extra(purpose: str, extra: str) -> SatsegError:
     return SatsegError(
         f'{purpose} needs the extra `{extra}`. In satseg\'s folder, run: pip install ".[{extra}]"'
     )
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's message."""
+    return str(error).strip().partition("\n")[0]
+
+
+def would_replace(path: object, what: str, *, overwrite_helps: bool = False) -> InputError:
+    remedy = ", or add --overwrite" if overwrite_helps else ""
+    return InputError(f"{path} is {what}, and would be replaced. Choose another name{remedy}.")

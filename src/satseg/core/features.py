@@ -15,6 +15,7 @@ from satseg.core.objects import Objects
 from satseg.core.types import Array, Geometries, PathLike
 from satseg.core.vector_files import Contents, write_features
 
+DEFAULT_CLASS = "foreground"
 _CONTENTS_KEY = "satseg"
 
 
@@ -62,14 +63,8 @@ class Features:
                 rows[name].astype(dtype) if name in rows else [default] * len(rows), object
             )
 
-        classes, scenes = column(class_field, "foreground", str), column("scene", "", str)
-        # A table that was satseg's still knows its empty scenes, and what each was to the model.
-        contents = dict(table.attrs.get(_CONTENTS_KEY, {})) | {
-            "geometry_type": (kind := kinds.pop())
-        }
-        contents["scenes"] = dict.fromkeys(filter(None, scenes), "new") | contents.get("scenes", {})
-        contents["classes"] = tuple(dict.fromkeys([*contents.get("classes", ()), *classes]))
-        contents |= {"task": "detection"} if kind == "Point" else {}
+        classes, scenes = column(class_field, DEFAULT_CLASS, str), column("scene", "", str)
+        contents = _contents_of(table, scenes, classes, kinds.pop())
         crs, scores = (
             earthly(table.crs and table.crs.to_wkt()),
             column("score", 1, float).astype(float),
@@ -80,7 +75,7 @@ class Features:
             classes,
             scores,
             crs,
-            Contents.parse(contents, "the table"),
+            contents,
         )
 
     def __len__(self) -> int:
@@ -127,3 +122,15 @@ class Features:
         write_features(
             path, [(self.geometry, self.columns)], self.crs, self.contents, overwrite=overwrite
         )
+
+
+def _contents_of(table: Any, scenes: Array, classes: Array, geometry_type: str) -> Contents:
+    """A table that was satseg's still knows its empty scenes, and what each was to the model."""
+    known = Contents.parse(table.attrs.get(_CONTENTS_KEY, {}), "the table")
+    changes = {
+        "scenes": dict.fromkeys(filter(None, scenes), "new") | known.scenes,
+        "classes": tuple(dict.fromkeys([*known.classes, *classes])),
+        "geometry_type": geometry_type,
+        "task": "detection" if geometry_type == "Point" else known.task,
+    }
+    return known.model_copy(update=changes)

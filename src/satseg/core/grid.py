@@ -49,6 +49,11 @@ class Grid:
         return math.sqrt(abs(np.linalg.det(self.ground_per_unit) * self.transform.determinant))
 
     @property
+    def pixel_area(self) -> float:
+        """In square map units."""
+        return float(abs(self.transform.determinant))
+
+    @property
     def pixel_size_m(self) -> float | None:
         return None if self.crs is None else self.pixel_size
 

@@ -41,6 +41,12 @@ class Objects(Columns):
         boxes[areal, 2] = np.arctan2(sides[:, 0, 1], sides[:, 0, 0])
         return boxes
 
+    def median_sides(self) -> dict[str, float]:
+        """For each class that has boxes, the root of a typical one's area."""
+        boxed = self[shapely.area(self.geometry) > 0]
+        sides = np.sqrt(shapely.area(boxed.geometry))
+        return {name: float(np.median(sides[boxed.classes == name])) for name in set(boxed.classes)}
+
     def moved(self, transform: Affine) -> "Objects":
         return replace(self, geometry=apply_affine(self.geometry, transform))
 

@@ -1,6 +1,6 @@
 """How probabilities become a map. These settings travel in models and predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -67,6 +67,13 @@ class Decoding(Schema):
     def threshold(self, name: str) -> float:
         """An exclusive class has only to win, unless a threshold was set for it."""
         return self.rule(name).threshold or (0.0 if self.exclusive else DEFAULT_THRESHOLD)
+
+    def with_thresholds(self, thresholds: Mapping[str, float]) -> "Decoding":
+        rules = {
+            name: Rule.parse(self.rule(name).model_dump() | {"threshold": level}, f"class {name}")
+            for name, level in thresholds.items()
+        }
+        return Decoding(exclusive=self.exclusive, rules=self.rules | rules)
 
     def object_threshold(self, name: str) -> float:
         return self.rule(name).threshold or DEFAULT_OBJECT_THRESHOLD

@@ -12,7 +12,7 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from satseg.core.atomic import atomic_path, require_room
-from satseg.core.errors import InputError, MissingError, listing, unknown
+from satseg.core.errors import InputError, MissingError, listing, unknown, would_replace
 from satseg.core.geotiff import is_remote
 from satseg.core.grid import Grid, reproject
 from satseg.core.rules import Role, Task
@@ -26,7 +26,7 @@ _SHAPEFILE_INDEXES = (".qix", ".sbn", ".sbx")
 _SIDE_CAR = ".satseg.json"  # a Shapefile has no place for metadata
 _CONTENTS_MARK = "satseg "
 
-Batch = tuple[Geometries, Mapping[str, Array]]
+Rows = tuple[Geometries, Mapping[str, Array]]
 
 
 class Contents(Schema):
@@ -148,10 +148,7 @@ def check_output(path: PathLike, *, overwrite: bool, also: str = "") -> str:
             f"cannot write {path}: its name must end in {listing([*_DRIVERS, *also.split()])}."
         )
     if not overwrite and Path(path).is_file() and Path(path).stat().st_size and not _is_ours(path):
-        raise InputError(
-            f"{path} holds something other than a map of satseg's, and would be replaced. Choose "
-            "another --out, or add --overwrite."
-        )
+        raise would_replace(path, "no map of satseg's", overwrite_helps=True)
     return suffix
 
 
@@ -164,7 +161,7 @@ def _is_ours(path: PathLike) -> bool:
 
 def write_features(
     path: PathLike,
-    batches: Iterable[Batch],
+    batches: Iterable[Rows],
     crs: CRS | None,
     contents: Contents,
     *,

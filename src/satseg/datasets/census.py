@@ -44,7 +44,7 @@ def take_census(data: Dataset, labels: Labels, regions: Regions, classes: Sequen
         grid = labels.label_grid(data[scene_id])
         known = np.array([grid.footprint]) if truth.known is None else truth.known
         objects = (apply_affine(clip(truth.of(c), truth.known), ~grid.transform) for c in classes)
-        return total_area(known) / abs(grid.transform.determinant), list(map(_sums, objects))
+        return total_area(known) / grid.pixel_area, list(map(_sums, objects))
 
     known_px, sums = zip(*map_all(measure, regions), strict=True)
     labelled_px = sum(known_px)
@@ -93,9 +93,6 @@ def count_objects(data: Dataset, regions: Regions, classes: Sequence[str]) -> Ob
         radii += [stated.px(name, scene.grid) for name in found.classes]
     if not radii:
         return None
-    found = Objects.joined(parts)
-    sides = np.sqrt(shapely.area(found.geometry))
-    by_class = (sides[(found.classes == name) & (sides > 0)] for name in classes)
-    side = min((float(np.median(own)) for own in by_class if len(own)), default=None)
+    side = min(Objects.joined(parts).median_sides().values(), default=None)
     spacing = float(np.percentile(gaps, 10, method="lower"))
     return ObjectCensus(spacing, side, float(np.median(radii)), min(radii))

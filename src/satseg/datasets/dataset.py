@@ -1,12 +1,12 @@
 """Scenes by id, with their labels and their split."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from satseg.core.description import Description, ImageSpec, Layout, Remembered
 from satseg.core.errors import InputError, listing, require_known
@@ -114,6 +114,10 @@ class Dataset(Mapping[str, Scene]):
             files += {labels.path.replace(ID, scene_id) for scene_id in self}
             files += map(str, Path(labels.path).glob("*")) if Path(labels.path).is_dir() else []
         return files
+
+    def without(self, ids: Container[str]) -> Self:
+        paths = [{i: path for i, path in own.items() if i not in ids} for own in self._paths]
+        return type(self)(self.description, self.root, paths, self._training)
 
     def split(self, validation: Selection = None, scenes: Selection = None) -> Split:
         """Training and validation ground, from the labelled ones of `scenes`.

@@ -77,13 +77,12 @@ class Divider:
     def _placed(self, regions: Regions) -> Regions:
         """From the scenes' coordinates to those of their labels."""
 
-        def placed(scene_id: str, region: Geometries) -> Geometries:
-            grid = self.scenes[scene_id].grid
-            placement = self.labels.placement(scene_id, grid)
-            same = placement == grid.transform
-            return region if same else apply_affine(region, placement @ ~grid.transform)
-
-        return {i: None if region is None else placed(i, region) for i, region in regions.items()}
+        return {
+            i: None
+            if region is None
+            else apply_affine(region, self.labels.from_scene(self.scenes[i]))
+            for i, region in regions.items()
+        }
 
     def _on_ground(self, regions: Regions) -> Regions:
         def narrowed(region: Geometries | None, ground: Geometries | None) -> Geometries | None:
@@ -102,7 +101,7 @@ class Divider:
         truth, grid = self._truth(scene_id)
         known = as_array(grid.footprint) if truth.known is None else truth.known
         parts = [known, *(clip(truth.of(name), truth.known) for name in self.labels.classes)]
-        return np.array([total_area(part) / abs(grid.transform.determinant) for part in parts])
+        return np.array([total_area(part) / grid.pixel_area for part in parts])
 
     def _labelled_extent(self, scene_id: str) -> Window:
         truth, grid = self._truth(scene_id)

@@ -28,6 +28,11 @@ class Split:
     train: Regions
     validation: Regions
 
+    @property
+    def held_out_in_words(self) -> str:
+        in_blocks = any(region is not None for region in self.validation.values())
+        return ("blocks of " if in_blocks else "") + listing(self.validation, 6)
+
 
 def hold_out(
     scenes: Mapping[str, Scene], ids: Sequence[str], held_out: Sequence[str], twins: Twins
@@ -53,7 +58,10 @@ def clear_of(
     twins: Twins,
     gap_px: int = GAP_PX,
 ) -> Regions:
-    """What is left of the scenes `ids` at a distance from held-out ground."""
+    """What is left of the scenes `ids` at a distance from held-out ground.
+
+    Here regions are in the scenes' own coordinates.
+    """
     same_ground = {a for pair in twins for a, b in (pair, pair[::-1]) if b in held}
     taken = [
         (owner, outline)

@@ -1,1 +1,1 @@
-"""Scores and pictures."""
+"""Comparing results with labels."""

@@ -12,7 +12,7 @@ WORTH_A_CHANGE = 1.01  # the ratio of two Jaccards
 THRESHOLDS = np.arange(1, 20) / 20
 OBJECT_THRESHOLDS = np.arange(3, 46) / 50
 _SMOOTHING = 0.06  # of a curve over thresholds
-_OBJECTS_FOR_HALF_A_SAY = 100
+_OBJECTS_FOR_HALF_A_SAY = 300  # many, since those of one scene err alike
 MIN_AREAS_PX = np.array([0, *(2 ** np.arange(2, 13))])
 
 

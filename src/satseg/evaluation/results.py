@@ -11,30 +11,27 @@ import numpy as np
 from satseg.core.description import LabelSpec
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.features import Features
-from satseg.core.grid import Grid, apply_affine, reproject
+from satseg.core.grid import apply_affine, reproject
 from satseg.core.objects import Objects
 from satseg.core.rules import Role, Task
 from satseg.core.tables import TABLE_SUFFIXES, has_columns, tables_in
-from satseg.core.types import Geometries, Mask, PathLike
+from satseg.core.types import Geometries, PathLike
 from satseg.core.vector_files import VECTOR_SUFFIXES, Contents, read_contents, read_vectors
-from satseg.core.window import Window
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.dstl import WKT_COLUMNS, DstlDataset, WktTable
-from satseg.imagery.scene import Scene
 from satseg.vectors.adjoining import mosaics
-from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of, strips
-from satseg.vectors.cracks import Strip
+from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of
 from satseg.vectors.geometry import as_array, dissolve, repair
 from satseg.vectors.mosaic import PolygonOptions, pixel_polygons
 from satseg.vectors.safe_passage import SafePassageFile
-from satseg.vectors.tracer import Tracer
+from satseg.vectors.validity import mask_outline, with_imagery
 from satseg.vectors.vector_labels import VectorFile
 
 Result = Predictions | Features
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AreaResult:
     """`polygons` are disjoint within a class. `seen` is a scene's ground that has imagery."""
 
     roles: Mapping[str, Role]
@@ -45,7 +42,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Detections:
+class ObjectResult:
     """`objects` gives those of a scene, under the data's class names."""
 
     roles: Mapping[str, Role]
@@ -56,7 +53,7 @@ class Detections:
 
 def open_result(
     result: Result, data: Dataset, options: PolygonOptions, task: Task | None = None
-) -> Outcome | Detections:
+) -> AreaResult | ObjectResult:
     """`task` is for vectors that do not say themselves whether they are areas or objects."""
     if isinstance(result, Features):
         _refuse(options)
@@ -73,7 +70,7 @@ def open_result(
             return _from_table(path, data)
         if path.suffix.lower() in VECTOR_SUFFIXES:
             return _from_vectors(read_vectors(path), read_contents(path), path, data, task)
-    return raster_outcome(result, data, options)
+    return from_rasters(result, data, options)
 
 
 def _refuse(options: PolygonOptions) -> None:
@@ -90,7 +87,7 @@ def _is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES
 
 
-def _from_table(path: Path, data: Dataset) -> Outcome | Detections:
+def _from_table(path: Path, data: Dataset) -> AreaResult | ObjectResult:
     if has_columns(path, ("class", "detections")) or not isinstance(data, DstlDataset):
         if has_columns(path, WKT_COLUMNS):
             raise InputError(f"{path} is a submission, so score it against a DSTL folder.")
@@ -98,7 +95,7 @@ def _from_table(path: Path, data: Dataset) -> Outcome | Detections:
         roles: dict[str, Role] = dict.fromkeys(sorted(file.scene_ids), "new")
         return _detections(file, roles, sorted(file.values), data)
     table = WktTable(path)
-    return Outcome(
+    return AreaResult(
         dict.fromkeys(table.rows, "new"),
         data.classes,
         table.polygons,
@@ -106,7 +103,7 @@ def _from_table(path: Path, data: Dataset) -> Outcome | Detections:
     )
 
 
-def raster_outcome(predictions: Predictions, data: Dataset, options: PolygonOptions) -> Outcome:
+def from_rasters(predictions: Predictions, data: Dataset, options: PolygonOptions) -> AreaResult:
     maps = open_predictions(predictions)
     by_scene = {found.scene: found for found in data.labels.adopt(maps)}
 
@@ -133,39 +130,48 @@ def raster_outcome(predictions: Predictions, data: Dataset, options: PolygonOpti
         # Another tool's nodata may be ground that it merely gave up on.
         if found.provenance is None:
             return with_imagery(data[scene_id])
-        return placed(_outline(found.grid, lambda window: found.read(window).valid), found)
+        return placed(mask_outline(found.grid, lambda window: found.read(window).valid), found)
 
-    return Outcome(roles_of(maps), by_scene[maps[0].scene].object_classes, polygons, seen, by_scene)
+    return AreaResult(
+        roles_of(maps), by_scene[maps[0].scene].object_classes, polygons, seen, by_scene
+    )
 
 
 def _from_vectors(
     table: Any, contents: Contents | None, origin: PathLike, data: Dataset, task: Task | None
-) -> Outcome | Detections:
-    if contents and not contents.scenes:  # a table from elsewhere, whose rows name no scene
-        table = table.drop(columns="scene")
-    if contents and contents.shapes:  # GeoJSON claims degrees, whatever it holds
-        table = table.set_crs(None, allow_override=True)
+) -> AreaResult | ObjectResult:
+    if contents:
+        table = _as_it_was_written(table, contents, origin, data)
     file = VectorFile(str(origin), _class_source(table, origin, data), table)
-    listed = (
-        contents.scenes
-        if contents and contents.scenes
-        else dict.fromkeys(file.scene_ids or data.labelled_ids, "new")
-    )
-    roles: dict[str, Any] = dict(listed)
-    predicted = contents.classes if contents else sorted(file.values)
-    ids = [scene_id for scene_id in roles if scene_id in data]
-    for scene_id, shape in contents.shapes.items() if contents else ():
+    roles = contents.scenes if contents else {}
+    roles = roles or dict.fromkeys(file.scene_ids or data.labelled_ids, "new")
+    if contents:
+        predicted, task = list(contents.classes), task or contents.task
+    else:  # points are objects, and other shapes are whatever the labels are
+        predicted = sorted(file.values)
+        task = task or (file.task if file.has_points else data.labels.task)
+    return (_detections if task == "detection" else _areas)(file, roles, predicted, data)
+
+
+def _as_it_was_written(table: Any, contents: Contents, origin: PathLike, data: Dataset) -> Any:
+    for scene_id, shape in contents.shapes.items():
         if scene_id in data and shape != data[scene_id].grid.shape:
             raise InputError(
                 f"{origin} is in the pixels of a {shape} raster, and scene {scene_id} is "
                 f"{data[scene_id].grid.shape}. Score the PRED folder."
             )
-    if task is None and not contents and file.task == "segmentation":
-        task = data.labels.task
-    if (task or (contents or file).task) == "detection":
-        return _detections(file, roles, predicted, data)
+    if not contents.scenes:  # a table from elsewhere, whose rows name no scene
+        return table.drop(columns="scene", errors="ignore")
+    # GeoJSON claims degrees, whatever it holds.
+    return table.set_crs(None, allow_override=True) if contents.shapes else table
+
+
+def _areas(
+    file: VectorFile, roles: Mapping[str, Role], predicted: Sequence[str], data: Dataset
+) -> AreaResult:
     file.require_areas()
-    names = data.labels.match_classes(predicted, origin)
+    ids = [scene_id for scene_id in roles if scene_id in data]
+    names = data.labels.match_classes(predicted, file.path)
     # An object that crosses into an adjoining scene is listed under only one of the two.
     same_map = {
         ids[index]: [ids[other] for other in group] + sorted(roles.keys() - data.keys())
@@ -176,8 +182,8 @@ def _from_vectors(
     def polygons(scene_id: str) -> dict[str, Geometries]:
         scene = data[scene_id]
         by_value = file.on(scene, same_map[scene_id] if scene.grid.crs else ())
-        to_labels = data.labels.placement(scene_id, scene.grid) @ ~scene.grid.transform
-        moved = not to_labels.almost_equals(to_labels.identity(), 1e-6)
+        to_labels = data.labels.from_scene(scene)
+        moved = to_labels != to_labels.identity()
         by_class: dict[str, Geometries] = {}
         for value in by_value.keys() & names.keys():
             shapes = (
@@ -188,7 +194,7 @@ def _from_vectors(
             by_class[name] = shapes
         return by_class
 
-    return Outcome(roles, list(names.values()), polygons, lambda i: with_imagery(data[i]))
+    return AreaResult(roles, list(names.values()), polygons, lambda i: with_imagery(data[i]))
 
 
 def _detections(
@@ -196,7 +202,7 @@ def _detections(
     roles: Mapping[str, Role],
     predicted: Sequence[str],
     data: Dataset,
-) -> Detections:
+) -> ObjectResult:
     """A class that the labels do not know keeps its name, and all its objects are false."""
     names = {
         name: name if name in data.classes else data.labels.codes.get(name, name)
@@ -209,7 +215,7 @@ def _detections(
         found = file.objects_on(data[scene_id], [scene_id])
         return replace(found, classes=as_array(*map(names.get, found.classes)))
 
-    return Detections(roles, list(names.values()), objects, file.has_scores)
+    return ObjectResult(roles, list(names.values()), objects, file.has_scores)
 
 
 def _class_source(table: Any, origin: PathLike, data: Dataset) -> LabelSpec:
@@ -225,16 +231,3 @@ def _class_source(table: Any, origin: PathLike, data: Dataset) -> LabelSpec:
         "ignore": (),
     }
     return spec.model_copy(update=source)
-
-
-def with_imagery(scene: Scene) -> Geometries:
-    outline = _outline(scene.grid, lambda window: scene.validity(scene.present_bands, window))
-    return repair(apply_affine(outline, scene.grid.transform))[0]
-
-
-def _outline(grid: Grid, mask_of: Callable[[Window], Mask]) -> Geometries:
-    tracer, parts = Tracer(grid.shape), []
-    for window in strips(grid):
-        mask = mask_of(window.grown(1).overlap(grid.window))
-        parts.append(tracer.add(Strip(mask, mask, None, None, window.top, window.bottom)).polygons)
-    return np.concatenate(parts)

@@ -10,6 +10,7 @@ import numpy as np
 from satseg.core.errors import listing
 from satseg.core.types import Array
 
+_MATCHED, _DISTANCE, _FALSE, _TAKEN_FOR = 0, 3, 4, 5  # columns of `ObjectScore.areas`
 _RESAMPLES = 2000
 _INTERVAL_PERCENTILES = 2.5, 97.5
 
@@ -62,6 +63,12 @@ class Score:
         return replace(parts[0], areas=dict(sorted(areas.items())))
 
     @staticmethod
+    def by_role(fresh: Sequence["Score"], trained: Sequence["Score"]) -> "Score":
+        """That of the fresh ground, with the rest set apart; or else that of the rest."""
+        apart = replace(Score.joined(trained), is_training_ground=True) if trained else None
+        return replace(Score.joined(fresh), trained_on=apart) if fresh or not apart else apart
+
+    @staticmethod
     def from_tallies(tallies: Mapping[str, Any]) -> "Score":
         areas = {scene_id: np.array(own) for scene_id, own in tallies["areas"].items()}
         return (ObjectScore if "radii" in tallies else Score)(**{**tallies, "areas": areas})
@@ -101,7 +108,7 @@ class Score:
         columns = list(range(len(self.names))) if name is None else [self.names.index(name)]
         if (self._by_scene[:, columns, 2] > 0).any(axis=1).sum() < 2:
             return None
-        values = self._headline(self._resampled[:, columns]).compressed()
+        values = self._overall(self._resampled[:, columns]).compressed()
         low, high = np.percentile(values, _INTERVAL_PERCENTILES).tolist()
         return low, high
 
@@ -130,7 +137,7 @@ class Score:
 
     def scene_table(self) -> Table:
         """Each scene's own Jaccard, the worst first."""
-        values = np.ma.filled(self._headline(self._by_scene), np.inf)
+        values = np.ma.filled(self._overall(self._by_scene), np.inf)
         rows = sorted(zip(values.tolist(), self.scenes, strict=True))
         return [["scene", "jaccard"], *([i, _figure(v if v <= 1.001 else None)] for v, i in rows)]
 
@@ -162,7 +169,7 @@ class Score:
     def _by_scene(self) -> Array:
         return np.array(list(self.areas.values()))[..., :3]
 
-    def _headline(self, resampled: Array) -> Any:
+    def _overall(self, resampled: Array) -> Any:
         return _jaccards(resampled).mean(axis=1)
 
     @cached_property
@@ -197,14 +204,18 @@ class ObjectScore(Score):
     @property
     def confusion(self) -> dict[str, dict[str, int]]:
         """By true class, what its objects were taken for. The empty name stands for nothing."""
-        counts = np.vstack([self._totals[:, 5:], [*self._totals[:, 4], 0]]).astype(int).tolist()
+        counts = (
+            np.vstack([self._totals[:, _TAKEN_FOR:], [*self._totals[:, _FALSE], 0]])
+            .astype(int)
+            .tolist()
+        )
         names = [*self.names, ""]
         return {n: dict(zip(names, row, strict=True)) for n, row in zip(names, counts, strict=True)}
 
     def position_error(self, name: str | None = None) -> float | None:
         """The mean distance of the matches, of one class or of all."""
         own = self._totals if name is None else self._totals[[self.names.index(name)]]
-        matches, distance = own[:, [0, 3]].sum(axis=0).tolist()
+        matches, distance = own[:, [_MATCHED, _DISTANCE]].sum(axis=0).tolist()
         return distance / matches if matches else None
 
     def to_dict(self) -> dict[str, Any]:
@@ -238,7 +249,7 @@ class ObjectScore(Score):
         taken = ([n or "nothing", *map(str, own.values())] for n, own in self.confusion.items())
         return [figures, [["true / found", *self.names, "nothing"], *taken]]
 
-    def _headline(self, resampled: Array) -> Any:
+    def _overall(self, resampled: Array) -> Any:
         return _jaccards(resampled.sum(axis=1))
 
     @cached_property

@@ -29,7 +29,6 @@ _SENTINEL = {
 }
 _SENTINEL_L1C = tuple(_SENTINEL.values())
 _SENTINEL_L2A = tuple(name for name in _SENTINEL_L1C if name != "cirrus")
-OPTICAL_BANDS = frozenset({"pan", *WORLDVIEW_BANDS, *SWIR_BANDS, *_PLANET, *_SENTINEL_L1C})
 _SYNONYMS = {
     "coastal_blue": "coastal",
     "coastal_aerosol": "coastal",

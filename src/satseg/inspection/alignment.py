@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 import numpy as np
 import shapely
@@ -72,9 +73,11 @@ def offset_labels(data: Dataset, scenes: Sequence[Scene]) -> Iterator[Finding]:
 
 
 def _shifts_in(scene: Scene) -> list[tuple[str, str, Shift]]:
-    found = []
-    for file in (file for file in scene.files if file.exists):
-        names = [name or f"b{number}" for number, name in enumerate(file.bands, 1)]
+    found, numbers = [], count(1)
+    for file in scene.files:
+        names = [name or f"b{number}" for name, number in zip(file.bands, numbers, strict=False)]
+        if not file.exists:
+            continue
         if scene.is_registered:
             shift, least = scene.shifts[file.path], _LARGE_SHIFT_PX
             remedy = "satseg undoes this as it reads, so check only that the files belong together."
@@ -85,17 +88,18 @@ def _shifts_in(scene: Scene) -> list[tuple[str, str, Shift]]:
                 _HARMFUL_SHIFT_PX,
             )
             remedy = "Add --register, or `register_bands = true` in dataset.toml."
-        found += [(listing(names, 3), remedy, shift)] * (shift.px >= least)
+        if shift.px >= least:
+            found.append((listing(names, 3), remedy, shift))
         remedy = "Save that band as a file of its own under [[images]], and add --register."
         found += [(names[band], remedy, own) for band, own in _shifts_within(file)]
     return found
 
 
 def _shifts_within(file: ImageFile) -> Iterator[tuple[int, Shift]]:
-    count = len(file.bands)
-    windows = spread_windows(file.grid, _SIDE_PX // 2)[:_WINDOWS_A_SCENE] if count > 1 else []
-    seen = [band_passed(file.read(range(count), window)) for window in windows]
-    for band in range(count > 1 and count):
+    bands = range(len(file.bands) if len(file.bands) > 1 else 0)
+    windows = spread_windows(file.grid, _SIDE_PX // 2)[:_WINDOWS_A_SCENE] if bands else []
+    seen = [band_passed(file.read(bands, window)) for window in windows]
+    for band in bands:
         samples = [
             Sample(Pixels(np.delete(values, band, 0), valid), Pixels(values[[band]], valid))
             for values, valid in seen

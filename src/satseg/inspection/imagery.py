@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from satseg.core.errors import listing
+from satseg.core.grid import Grid
 from satseg.core.threads import map_all
 from satseg.core.types import Array
+from satseg.core.window import Window
 from satseg.datasets.dataset import Dataset
-from satseg.imagery.registration import spread_windows
 from satseg.imagery.scene import Scene
 from satseg.inspection.findings import Finding
-from satseg.vectors.rasterize import cover
+from satseg.vectors.rasterize import Coverage
 
-_SAMPLE_SIDE_PX = 384
+_LATTICE, _SAMPLE_SIDE_PX = 7, 96
 _LEAST_VALID, _MOST_LABELS_ON_NODATA = 0.5, 0.25
 _SAME_PIXEL_SIZE = 2
 
@@ -43,13 +44,17 @@ def imagery_facts(scenes: Sequence[Scene]) -> dict[str, str]:
 
 
 def unlike_scenes(scenes: Sequence[Scene]) -> Iterator[Finding]:
-    kinds = {s.id: (s.present_bands, tuple(f.dtype for f in s.files)) for s in scenes}
+    lacking = [file.path for scene in scenes for file in scene.files if not file.exists]
+    if lacking := [*lacking, *(path for scene in scenes[:1] for path in scene.absent)]:
+        problem = f"Files are missing: {listing(lacking, 4)}."
+        yield Finding(
+            "missing-files", problem, "Add them, or train on other bands with --set inputs=."
+        )
+    kinds = {s.id: (s.bands, tuple(f.dtype for f in s.files)) for s in scenes}
     usual = Counter(kinds.values()).most_common(1)[0][0]
     if odd := [scene_id for scene_id, kind in kinds.items() if kind != usual]:
         problem = f"These scenes have other bands or number types than most: {listing(odd, 6)}."
-        yield Finding(
-            "unlike-scenes", problem, "Complete or convert them, or leave them out with --scenes."
-        )
+        yield Finding("unlike-scenes", problem, "Convert them, or leave them out with --scenes.")
     sizes = [size for scene in scenes if (size := scene.grid.pixel_size_m)]
     if sizes and max(sizes) > _SAME_PIXEL_SIZE * min(sizes):
         problem = f"Pixel sizes range over {_span(sizes, '.3g')} m."
@@ -90,17 +95,25 @@ def validity(
 def _valid_sums(data: Dataset, scene: Scene, classes: Sequence[str]) -> Array:
     """The valid pixels and all pixels: of the windows, and then of each class in them."""
     sums = np.zeros((2, 1 + len(classes)))
-    for window in spread_windows(scene.grid, _SAMPLE_SIDE_PX):
+    grid = data.labels.label_grid(scene) if classes else scene.grid
+    covers = [Coverage.of(data.labels.truth(scene.id).of(name), grid) for name in classes]
+    for window in _lattice(scene.grid):
         valid = scene.validity(scene.present_bands, window)
-        sums[:, 0] += valid.sum(), valid.size
-        for slot, name in enumerate(classes, 1):
-            grid, shapes = (
-                data.labels.label_grid(scene).cropped(window),
-                data.labels.truth(scene.id).of(name),
-            )
-            shares = cover(shapes, grid)
+        for slot, shares in enumerate([np.ones(window.shape), *(c.read(window) for c in covers)]):
             sums[:, slot] += shares[valid].sum(), shares.sum()
     return sums
+
+
+def _lattice(grid: Grid) -> list[Window]:
+    """All of a small scene, or else windows that each stand for an equal part of it."""
+    if grid.window.size <= (2 * _LATTICE * _SAMPLE_SIDE_PX) ** 2:
+        return [grid.window]
+    tops, lefts = (
+        [(side - _SAMPLE_SIDE_PX) * (2 * n + 1) // (2 * _LATTICE) for n in range(_LATTICE)]
+        for side in grid.shape
+    )
+    windows = (Window(y, x, y + _SAMPLE_SIDE_PX, x + _SAMPLE_SIDE_PX) for y in tops for x in lefts)
+    return [window.overlap(grid.window) for window in windows]
 
 
 def _span(values: Sequence[float], style: str) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from satseg.core.atomic import refuse_overwriting
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.types import PathLike
 from satseg.datasets.dataset import Dataset, Selection
@@ -14,6 +14,7 @@ from satseg.datasets.opening import Data, open_dataset
 from satseg.imagery.scene import Scene
 from satseg.inspection import alignment, imagery, labels
 from satseg.inspection.findings import Finding, Inspection
+from satseg.views.pictures import glimpse, middle
 
 _SAMPLED_SCENES = 12
 _DETAIL_PX = 256
@@ -32,60 +33,93 @@ def inspect(
     which `out` gets pictures. `validation` is the split to check, as for `train`.
     """
     dataset, result = open_dataset(data), Inspection()
-    ids, readable, labelled = [i for i in dataset.select(scenes) if i in dataset], [], []
-    for scene_id in ids:
-        with _noting(result, "unreadable"):
-            _ = dataset[scene_id].grid
-            readable.append(dataset[scene_id])
-    if not readable:
-        raise InputError(result.findings[0].problem if ids else f"{dataset.root} holds no imagery.")
+    wanted = [scene_id for scene_id in dataset.select(scenes) if scene_id in dataset]
+    dataset = _readable(dataset, result)
+    if not (chosen := [dataset[scene_id] for scene_id in wanted if scene_id in dataset]):
+        raise InputError(
+            result.findings[0].problem if wanted else f"{dataset.root} holds no imagery."
+        )
+    labelled: list[str] = []
     with _noting(result, "labels"):
-        labelled = sorted({scene.id for scene in readable} & set(dataset.labelled_ids))
-    sample = _spread([dataset[i] for i in labelled] or readable)
-    result.facts = {"scenes": f"{len(ids):,}, {len(labelled):,} labelled"} | imagery.imagery_facts(
-        readable
-    )
-    result.findings += imagery.unlike_scenes(readable)
-    with _noting(result, "unreadable"):
-        share, findings = imagery.validity(dataset, sample, labelled)
-        result.facts["valid"] = f"{share}, in windows of {len(sample)} of the scenes"
-        result.findings += [*alignment.shifted_bands(sample), *findings]
+        ids = sorted(set(wanted) & set(dataset.labelled_ids))
+        result.classes, labelled = labels.class_figures(dataset, ids) if ids else {}, ids
+    sample = _spread([dataset[scene_id] for scene_id in labelled] or chosen)
+    result.facts["scenes"] = f"{len(wanted):,}, {len(labelled):,} labelled"
+    _inspect_imagery(result, dataset, chosen, sample, labelled)
     if labelled:
+        _inspect_labels(result, dataset, sample)
+    if labelled and (scenes is None or validation is not None):
         with _noting(result, "labels"):
-            _inspect_labels(result, dataset, labelled, sample, validation)
-    if out is not None:
-        _draw(dataset, sample, labelled, Path(out))
+            _inspect_split(result, dataset, labelled, validation)
+    for scene in sample if out is not None else ():
+        with _noting(result, "unreadable"):
+            _draw(dataset, scene, Path(out or ""), with_labels=bool(labelled))
     return result
 
 
-def _inspect_labels(
+def _readable(data: Dataset, result: Inspection) -> Dataset:
+    """The data without the scenes that cannot be opened."""
+    errors = {}
+    for scene_id in data:
+        try:
+            _ = data[scene_id].grid
+        except (InputError, MissingError) as error:
+            errors[scene_id] = error
+    if not errors:
+        return data
+    first = _as_finding("unreadable", next(iter(errors.values())))
+    problem = f"These scenes cannot be opened: {listing(errors, 6)}. First, {first.problem}"
+    result.findings.append(first._replace(problem=problem))
+    return data.without(errors)
+
+
+def _inspect_imagery(
     result: Inspection,
     data: Dataset,
-    ids: list[str],
+    scenes: Sequence[Scene],
     sample: Sequence[Scene],
-    validation: Selection,
+    labelled: Sequence[str],
 ) -> None:
+    result.facts |= imagery.imagery_facts(scenes)
+    result.findings += imagery.unlike_scenes(scenes)
+    with _noting(result, "unreadable"):
+        result.findings += alignment.shifted_bands(sample)
+    with _noting(result, "unreadable"):
+        share, findings = imagery.validity(data, sample, labelled)
+        result.facts["valid"] = f"{share}, in a sample of {len(sample)} of the scenes"
+        result.findings += findings
+
+
+def _inspect_labels(result: Inspection, data: Dataset, sample: Sequence[Scene]) -> None:
     result.facts["task"] = data.labels.task
-    result.classes = labels.class_table(data, ids)
-    result.findings += [*alignment.offset_labels(data, sample), *labels.labels_outside(data)]
+    with _noting(result, "unreadable"):
+        result.findings += alignment.offset_labels(data, sample)
+    result.findings += labels.labels_outside(data)
+
+
+def _inspect_split(
+    result: Inspection, data: Dataset, ids: list[str], validation: Selection
+) -> None:
     split = data.split(validation, ids)
-    in_blocks = any(region is not None for region in split.validation.values())
-    result.facts["held out"] = "blocks of " * in_blocks + listing(split.validation, 5)
-    result.findings += [
-        *labels.rare_classes(data, split),
-        *labels.overlaps_across(data, ids, split),
-    ]
+    result.facts["held out"] = split.held_out_in_words
+    result.findings += labels.rare_classes(data, split)
+    result.findings += labels.overlaps_across(data, ids, split)
 
 
 @contextmanager
 def _noting(result: Inspection, kind: str) -> Iterator[None]:
-    """An error names its cause and then its remedy, as a finding does."""
+    """One check's error is a finding, and the other checks go on."""
     try:
         yield
     except (InputError, MissingError) as error:
-        problem, _, remedy = str(error).rpartition(". ")
-        finding = Finding(kind, f"{problem}." if problem else remedy, remedy if problem else "")
-        result.findings += [finding] * (finding not in result.findings)
+        if (finding := _as_finding(kind, error)) not in result.findings:
+            result.findings.append(finding)
+
+
+def _as_finding(kind: str, error: Exception) -> Finding:
+    """An error names its cause and then its remedy, as a finding does."""
+    problem, stop, remedy = str(error).rpartition(". ")
+    return Finding(kind, f"{problem}.", remedy) if stop else Finding(kind, remedy, "")
 
 
 def _spread(scenes: Sequence[Scene]) -> list[Scene]:
@@ -93,19 +127,15 @@ def _spread(scenes: Sequence[Scene]) -> list[Scene]:
     return [scenes[index] for index in chosen.round().astype(int)]
 
 
-def _draw(data: Dataset, scenes: Sequence[Scene], labelled: Sequence[str], folder: Path) -> None:
-    """Each scene under its labels, and a detail with and without them."""
+def _draw(data: Dataset, scene: Scene, folder: Path, *, with_labels: bool) -> None:
+    """The scene under its labels, and a detail without and with them."""
     from satseg.views.plots import panels, save
 
-    for scene in scenes:
-        refuse_overwriting(path := folder / f"{scene.id}.inspect.png", data.input_files)
-        figure, (whole, bare, close) = panels(3)
-        details = alignment.label_windows(data, scene, _DETAIL_PX) if scene.id in labelled else []
-        detail = details[0] if details else np.s_[:_DETAIL_PX, :_DETAIL_PX]
-        scene.plot(window=detail, ax=bare)
-        for ax, window in ((whole, None), (close, detail)):
-            if labelled:
-                data.plot(scene.id, window=window, ax=ax)
-            else:
-                scene.plot(window=window, ax=ax)
-        save(figure, path)
+    figure, (whole, bare, close) = panels(3)
+    details = alignment.label_windows(data, scene, _DETAIL_PX) if with_labels else []
+    detail = details[0] if details else middle(scene.grid, _DETAIL_PX)
+    scene.plot(window=detail, ax=bare)
+    plot = partial(data.plot, scene.id) if with_labels else scene.plot
+    plot(window=glimpse(scene.grid), ax=whole)
+    plot(window=detail, ax=close)
+    save(figure, folder / f"{scene.id}.inspect.png")

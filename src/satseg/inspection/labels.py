@@ -6,38 +6,32 @@ import numpy as np
 import shapely
 
 from satseg.core.errors import listing
-from satseg.core.grid import reproject_outline
 from satseg.core.threads import map_all
 from satseg.core.types import Array
+from satseg.core.window import Window
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions, Split
-from satseg.evaluation.summary import Table
-from satseg.inspection.findings import Finding
-from satseg.vectors.geometry import as_array
+from satseg.inspection.findings import ClassFigures, Finding
+from satseg.vectors.adjoining import overlapping_pairs
+from satseg.vectors.geometry import as_array, clip
 
 _LEAST_OBJECTS, _LEAST_PX = 5, 100  # of a class, for a score that means anything
-_NOTABLE_OVERLAP = 0.001
 
 
-def class_table(data: Dataset, ids: Sequence[str]) -> Table:
-    """An object's size is the root of its area."""
+def class_figures(data: Dataset, ids: Sequence[str]) -> dict[str, ClassFigures]:
     by_scene = map_all(lambda scene_id: _sizes_px(data, scene_id, None), ids)
-    sides_m = [data[scene_id].grid.pixel_size_m for scene_id in ids]
-    total_px = sum(data[scene_id].grid.window.size for scene_id in ids)
-    table = [["class", "scenes", "objects", "share", "area, m²", "size, px: 10%", "median", "90%"]]
-    for slot, name in enumerate(data.classes):
-        areas = [own[slot] for own in by_scene]
+    grids, figures = [data[scene_id].grid for scene_id in ids], {}
+    for name, areas in zip(data.classes, zip(*by_scene, strict=True), strict=True):
         every = np.concatenate(areas)
-        cells = ["-"] * 5
+        figures[name] = own = ClassFigures(sum(len(a) > 0 for a in areas), len(every))
         if every.any():
-            cells[0] = f"{100 * every.sum() / total_px:.3g}%"
-            if all(sides_m):
-                cells[1] = (
-                    f"{sum(a.sum() * m**2 for a, m in zip(areas, sides_m, strict=True) if m):,.0f}"
+            own.share = float(every.sum() / sum(grid.window.size for grid in grids))
+            own.sizes_px = np.percentile(np.sqrt(every), (10, 50, 90)).tolist()
+            if all(grid.crs for grid in grids):
+                own.area_m2 = float(
+                    np.dot([a.sum() for a in areas], [g.pixel_size**2 for g in grids])
                 )
-            cells[2:] = [f"{side:.1f}" for side in np.percentile(np.sqrt(every), (10, 50, 90))]
-        table.append([name, str(sum(len(own) > 0 for own in areas)), f"{len(every):,}", *cells])
-    return table
+    return figures
 
 
 def rare_classes(data: Dataset, split: Split) -> Iterator[Finding]:
@@ -82,32 +76,31 @@ def overlaps_across(data: Dataset, ids: Sequence[str], split: Split) -> Iterator
         problem = f"Scenes overlap across the split: {listing(pairs, 4)}."
         remedy = "That ground is not trained on. To use it, put both on one side with --validation."
         yield Finding("split-overlap", problem, remedy)
-    plain = [scene_id for scene_id in (*held, *others) if not data[scene_id].grid.is_placed]
-    digests = dict(zip(plain, map_all(lambda scene_id: data[scene_id].digest, plain), strict=True))
-    originals = {digests[scene_id]: scene_id for scene_id in held if scene_id in digests}
-    if copies := [
-        f"{originals[digests[i]]} and {i}" for i in others if digests.get(i) in originals
-    ]:
+    if copies := [f"{a} and {b}" for a, b in _copies(data, held, others)]:
         problem = f"The same picture is on both sides of the split: {listing(copies, 4)}."
         yield Finding("split-overlap", problem, "Remove one of each, or the score will flatter.")
 
 
-def _sharing_ground(data: Dataset, held: list[str], others: list[str]) -> Iterator[tuple[str, str]]:
-    yield from (
-        (a, b) for pair in data.twins for a, b in (pair, pair[::-1]) if a in held and b in others
+def _sharing_ground(data: Dataset, held: list[str], others: list[str]) -> list[tuple[str, str]]:
+    ids = held + others
+    pairs = [(ids[a], ids[b]) for a, b in overlapping_pairs([data[i].grid for i in ids])]
+    pairs += [pair for twins in data.twins for pair in (twins, twins[::-1])]
+    return [(a, b) for a, b in pairs if a in held and b in others]
+
+
+def _copies(data: Dataset, held: list[str], others: list[str]) -> list[tuple[str, str]]:
+    """Of plain images. Only those that begin alike are read in full."""
+
+    def first_pixels(scene_id: str) -> bytes:
+        file = data[scene_id].finest_file
+        return file.read([0], Window(0, 0, 8, 64).overlap(file.grid.window)).values.tobytes()
+
+    ours, theirs = (
+        [i for i in ids if held and not data[i].grid.is_placed] for ids in (held, others)
     )
-    first, second = ([i for i in ids if data[i].grid.crs] for ids in (held, others))
-    if first and second:
-        crs = data[first[0]].grid.crs
-        ours, theirs = (
-            as_array(
-                *(reproject_outline(data[i].grid.footprint, data[i].grid.crs, crs) for i in ids)
-            )
-            for ids in (first, second)
-        )
-        for a, b in shapely.STRtree(theirs).query(ours, "intersects").T:
-            if (ours[a] & theirs[b]).area > _NOTABLE_OVERLAP * ours[a].area:
-                yield first[a], second[b]
+    starts = {scene_id: first_pixels(scene_id) for scene_id in ours + theirs}
+    alike = ((a, b) for a in ours for b in theirs if starts[a] == starts[b])
+    return [(a, b) for a, b in alike if data[a].digest == data[b].digest]
 
 
 def _sizes_px(data: Dataset, scene_id: str, region: Array | None) -> list[Array]:
@@ -116,11 +109,9 @@ def _sizes_px(data: Dataset, scene_id: str, region: Array | None) -> list[Array]
     if labels.task == "detection":
         found = labels.objects(scene).inside(labels.known_px(scene, region))
         return [shapely.area(found.geometry[found.classes == name]) for name in data.classes]
-    grid, truth = labels.label_grid(scene), labels.truth(scene_id)
-    ground = as_array(grid.footprint) if region is None else region
-    return [
-        _areas_on(truth.of(name), ground) / abs(grid.transform.determinant) for name in data.classes
-    ]
+    grid, truth = labels.label_grid(scene), labels.truth(scene_id).within(region)
+    ground = clip(as_array(grid.footprint), truth.known)
+    return [_areas_on(truth.of(name), ground) / grid.pixel_area for name in data.classes]
 
 
 def _areas_on(polygons: Array, ground: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,8 +29,8 @@ class Detector:
 
     def candidates(self, scene: Scene, region: Geometries | None = None) -> Objects:
         """All that any threshold could let pass."""
-        columns = zip(*(peaks for _, peaks in self.blocks(scene, region=region)), strict=True)
-        return objects_of(Peaks(*map(np.concatenate, columns)), self.model, scene)
+        peaks = Peaks.joined([own for _, own in self.blocks(scene, region=region)])
+        return objects_of(peaks, self.model, scene)
 
     def blocks(
         self, scene: Scene, within: Window | None = None, region: Geometries | None = None
@@ -43,7 +44,7 @@ class Detector:
             maps = self._combined([read(seen) for read in readers], scene)
             peaks = find_peaks(*maps, block.within(seen), peak_px)
             centres = peaks.centres + np.array([seen.left, seen.top])
-            yield block, self._on_valid_pixels(peaks._replace(centres=centres), scene)
+            yield block, self._on_valid_pixels(replace(peaks, centres=centres), scene)
 
     def _combined(self, outputs: Sequence[Array], scene: Scene) -> tuple[Array, Array]:
         """The heat of each class, and the codes of the boxes as the surest members see them."""
@@ -59,14 +60,13 @@ class Detector:
         return heat, np.asarray(sum(map(np.multiply, codes, weights)) / sum(weights))
 
     def _on_valid_pixels(self, peaks: Peaks, scene: Scene) -> Peaks:
-        if len(peaks.scores) == 0:
+        if len(peaks) == 0:
             return peaks
         grid = self.model.grid(scene)
         columns, rows = np.minimum(peaks.centres.astype(int), np.array(grid.shape[::-1]) - 1).T
         window = Window.spanning(rows, columns)
         valid = scene.validity(self.model.inputs, window, grid)
-        kept = valid[rows - window.top, columns - window.left]
-        return Peaks(*(column[kept] for column in peaks))
+        return peaks[valid[rows - window.top, columns - window.left]]
 
 
 def above(candidates: Objects, thresholds: Mapping[str, float]) -> Objects:
@@ -77,7 +77,7 @@ def above(candidates: Objects, thresholds: Mapping[str, float]) -> Objects:
 
 def objects_of(peaks: Peaks, model: "Model", scene: Scene) -> Objects:
     """Points or boxes in the scene's own pixels."""
-    centres, slots, scores, codes = peaks
+    centres, slots, scores, codes = peaks.arrays
     to_scene = ~scene.grid.transform @ model.grid(scene).transform
     # The last working pixel may overhang the scene.
     centres = np.minimum(centres, np.array(~to_scene @ scene.grid.shape[::-1]) - 0.01)

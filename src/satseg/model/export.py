@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from satseg.core.atomic import atomic_path
-from satseg.core.errors import InputError, missing_extra
+from satseg.core.errors import InputError, first_line, missing_extra
 from satseg.core.types import PathLike
 from satseg.model.model import Model, load_model
 from satseg.nets.layers import FastElu
@@ -69,7 +69,7 @@ def _traced(network: nn.Module, channels: int, multiple: int) -> Any:
     except ImportError:
         raise missing_extra("export", "onnx") from None
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cause = first_line(error.__cause__ or error)
         raise InputError(f"torch cannot export this network for any size: {cause:.200}") from None
     assert program is not None
     return program.model_proto

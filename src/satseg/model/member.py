@@ -8,19 +8,19 @@ import numpy as np
 import shapely
 from torch import nn
 
-from satseg.core.grid import Grid
+from satseg.core.grid import Grid, apply_affine
 from satseg.core.schema import Schema
 from satseg.core.types import Array, Geometries, Pixels
 from satseg.core.window import Window
 from satseg.imagery.resample import KERNEL_REACH_PX, resample
 from satseg.imagery.scene import Scene
-from satseg.model.spec import MemberSpec, working_grid
+from satseg.model.spec import MemberSpec, standardised, working_grid
 from satseg.model.value_range import check_range, sample_values
 from satseg.nets.build import size_multiple
 from satseg.nets.d4 import TileNetwork
 from satseg.nets.hardware import Hardware, choose_hardware
-from satseg.nets.inference import probability_network, tuned
-from satseg.nets.tiler import Mosaic, Tiling, fitting_batch_size, predict_tiles
+from satseg.nets.inference import optimised, probability_network
+from satseg.nets.tiler import TileReader, Tiling, fitting_batch_size, predict_tiles
 
 
 class PredictOptions(Schema):
@@ -51,7 +51,7 @@ class Member:
     def ready(self, options: PredictOptions) -> "ReadyMember":
         hardware = choose_hardware(self.network, options.device, options.precision)
         network = probability_network(
-            tuned(self.network, hardware),
+            optimised(self.network, hardware),
             hardware,
             exclusive=self.spec.exclusive,
             boxes=bool(self.spec.boxes),
@@ -63,7 +63,7 @@ class Member:
 
 @dataclass(frozen=True)
 class ReadyMember:
-    """A member whose network is tuned and on its device, for any number of scenes."""
+    """A member whose network is optimised and on its device, for any number of scenes."""
 
     member: Member
     network: TileNetwork
@@ -88,23 +88,15 @@ class ReadyMember:
             raster = scene.read(spec.inputs, window, grid=grid)
             if unchecked:  # the scene is so empty that the samples missed all of it
                 unchecked = not self._check(scene, raster.array[:, raster.valid])
-            return spec.standardise(raster) if raster.valid.any() else None
+            return standardised(raster, spec.means, spec.spreads) if raster.valid.any() else None
 
-        to_working = ~grid.transform @ onto.transform
-        reach = (
-            halo_px
-            if grid == onto
-            else math.ceil((halo_px + 1) * max(to_working.a, to_working.e)) + KERNEL_REACH_PX
-        )
-        corners = [to_working @ corner for corner in (within[1::-1], within[:1:-1])]
-        (left, top), (right, bottom) = np.rint(corners).astype(int).tolist()
-        needed = Window(top, left, bottom, right).grown(reach + (grid != onto))
+        needed, reach = _needed(within, onto, grid, halo_px)
         batch_size = fitting_batch_size(tiling, self.hardware)
         tiles = predict_tiles(self.network, read, grid.shape, tiling, batch_size, needed)
-        mosaic, count = Mosaic(tiles, spec.outputs, 2 * reach), len(spec.classes)
+        reader, count = TileReader(tiles, spec.outputs, 2 * reach), len(spec.classes)
 
         def on_working_grid(window: Window) -> Pixels:
-            maps = mosaic.read(window)
+            maps = reader.read(window)
             maps = np.delete(maps, count, axis=0) if spec.boxes else maps[:count]  # the background
             return Pixels(maps, np.ones(window.shape, bool))
 
@@ -116,3 +108,15 @@ class ReadyMember:
             spec = self.member.spec
             check_range(scene, dict(zip(spec.inputs, values, strict=True)), spec.levels)
         return values.size > 0
+
+
+def _needed(within: Window, onto: Grid, working: Grid, halo_px: int) -> tuple[Window, int]:
+    """The working pixels behind a window of `onto`, and how far a block reaches beyond its own."""
+    if working == onto:
+        return within.grown(halo_px), halo_px
+    to_working = ~working.transform @ onto.transform
+    reach = math.ceil((halo_px + 1) * max(to_working.a, to_working.e)) + KERNEL_REACH_PX
+    left, top, right, bottom = map(
+        round, apply_affine(Grid(onto.shape).outline(within), to_working).bounds
+    )
+    return Window(top, left, bottom, right).grown(reach + 1), reach

@@ -40,20 +40,7 @@ class Model:
     def _repr_html_(self) -> str:
         from satseg.views.summaries import model_html
 
-        first = self.spec.members[0]
-        weights = sum(w.numel() for member in self.members for w in member.network.parameters())
-        pixels = (
-            f"{first.pixel_size_m * first.downscale:.3g} m"
-            if first.pixel_size_m
-            else f"{first.downscale:g} × the imagery's"
-        )
-        network = f"{len(self.members)} × {first.architecture}, {weights:,} weights"
-        facts = {
-            "task": self.task,
-            "classes": listing(self.classes),
-            "inputs": listing(self.inputs),
-        }
-        return model_html(facts | {"networks": network, "pixels": pixels}, self.score)
+        return model_html(self)
 
     def plot(self, scene: Scene, *, ax: Any = None, **options: Any) -> Any:
         """Show a scene under what the model finds in it. Gives the axes."""
@@ -146,8 +133,7 @@ class Model:
         """The score above which an object of each wanted class counts."""
         wanted = split_names(classes or self.classes)
         require_known("class", [*wanted, *(changes or ())], self.classes)
-        rules = {n: Rule.parse({"threshold": p}, f"class {n}") for n, p in (changes or {}).items()}
-        decoding = Decoding(rules=self.spec.decoding.rules | rules)
+        decoding = self.spec.decoding.with_thresholds(changes or {})
         return {name: decoding.object_threshold(name) for name in wanted}
 
     def contents(self, scenes: Sequence[Scene], classes: Sequence[str]) -> Contents:

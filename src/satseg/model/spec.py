@@ -1,11 +1,13 @@
 """All that a model file says beside its weights. Saved models depend on these schemas."""
 
 import hashlib
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
+from torch import nn
 
 from satseg.core.config import Count, Mean, Tta
 from satseg.core.description import Layout
@@ -16,6 +18,7 @@ from satseg.core.rules import BandRule, Decoding, Role, Task
 from satseg.core.schema import NonNegative, Positive, Schema
 from satseg.core.types import Array
 from satseg.imagery.scene import Scene
+from satseg.nets.build import build_network
 from satseg.nets.maps import BOX_CHANNELS
 
 FORMAT_VERSION = 1
@@ -77,8 +80,15 @@ class MemberSpec(Schema):
         return self.task == "segmentation"
 
     def standardise(self, raster: Raster) -> Array:
-        """The network's input."""
-        return standardised(raster, self.means, self.spreads)
+        """The network's input, from a raster of its `inputs`."""
+        own = replace(raster, array=raster.array.astype(np.float32))
+        return standardised(own, self.means, self.spreads)
+
+    def build(self, *, pretrained: bool) -> nn.Module:
+        kind = self.architecture, self.encoder, self.width
+        return build_network(
+            *kind, self.inputs, self.outputs, pretrained=pretrained, depth=self.depth
+        )
 
 
 class ModelSpec(Schema):

@@ -16,7 +16,7 @@ from satseg.core.errors import InputError, MissingError
 from satseg.core.types import PathLike
 from satseg.model.member import Member
 from satseg.model.spec import FORMAT_VERSION, MemberSpec, ModelSpec
-from satseg.nets.build import build_network, load_weights
+from satseg.nets.build import load_weights
 
 MODEL_FILE = "model.safetensors"
 _METADATA_KEY = "satseg"
@@ -86,11 +86,7 @@ def read_model(run: PathLike) -> tuple[ModelSpec, list[Member]]:
 
 def build_member(spec: MemberSpec, weights: Mapping[str, Tensor], origin: object) -> Member:
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random state
-        network = build_network(
-            *(spec.architecture, spec.encoder, spec.width, spec.inputs, spec.outputs),
-            pretrained=False,
-            depth=spec.depth,
-        )
+        network = spec.build(pretrained=False)
     load_weights(network, weights, str(origin))
     return Member(spec, network.eval())
 

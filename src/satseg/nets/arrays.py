@@ -10,7 +10,7 @@ from satseg.core.types import Array
 from satseg.core.window import Window
 from satseg.nets.build import size_multiple
 from satseg.nets.hardware import choose_hardware
-from satseg.nets.inference import probability_network, tuned_if_faithful
+from satseg.nets.inference import optimised_if_faithful, probability_network
 from satseg.nets.tiler import Tiling, fitting_batch_size, paste, predict_tiles, read_mirrored
 
 _SAMPLE_PX = 64
@@ -52,7 +52,7 @@ def predict_tiled(
     sample = read_mirrored(read, tiling.context(Window(top, left, top + side, left + side)), shape)
     assert sample is not None
     hardware = choose_hardware(module, device, precision)
-    forward, hardware = tuned_if_faithful(module, hardware, sample[None])
+    forward, hardware = optimised_if_faithful(module, hardware, sample[None])
     network = probability_network(forward, hardware, tta=tta, mean=mean)
     batch_size = batch_size or fitting_batch_size(tiling, hardware)
     tiles = predict_tiles(network, read, shape, tiling, batch_size)

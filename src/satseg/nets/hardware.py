@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from satseg.core.config import Precision
-from satseg.core.errors import InputError, require_known
+from satseg.core.errors import InputError, first_line, require_known
 
 # In a smaller network the conversions cost as much as reduced precision saves.
 _REDUCED_FROM_PARAMETERS = 50_000
@@ -74,7 +74,7 @@ def choose_device(name: str) -> torch.device:
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
-        cause = str(error).splitlines()[0].split(". ")[0]
+        cause = first_line(error).split(". ")[0]
         raise InputError(f"cannot use device {name!r}: {cause}. Use auto or cpu.") from None
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from satseg.core.config import Mean, Tta
-from satseg.core.errors import InputError, require_known
+from satseg.core.errors import InputError, first_line, require_known
 from satseg.nets.d4 import TileNetwork
 from satseg.nets.hardware import Hardware
 from satseg.nets.layers import FastElu, FrozenMerge, Merge
@@ -52,32 +52,34 @@ def probability_network(
     return network
 
 
-def tuned(module: nn.Module, hardware: Hardware) -> TileNetwork:
+def optimised(module: nn.Module, hardware: Hardware) -> TileNetwork:
     """A copy with folded BatchNorm, a fast ELU, channels last and the hardware's precision."""
-    network = _tuned_copy(module, hardware)
+    network = _optimised_copy(module, hardware)
     return lambda tiles: network(tiles.contiguous(memory_format=torch.channels_last))
 
 
-def tuned_if_faithful(
+def optimised_if_faithful(
     module: nn.Module, hardware: Hardware, sample: Tensor
 ) -> tuple[TileNetwork, Hardware]:
-    """Tune a user's module, if that gives its own result on `sample`; else run it as it is.
+    """Optimise a user's module, if that gives its own result on `sample`; else run it as it is.
 
-    Tuning assumes habits that most modules have, such as inputs that were scaled beforehand.
+    That assumes habits that most modules have, such as inputs that were scaled beforehand.
     """
     weight = next(module.parameters(), sample)
     as_it_is = partial(_in_eval_mode, module), Hardware(weight.device, torch.float32)
     expected = probability_network(*as_it_is, tta="none")(sample).cpu()
     try:
-        candidate = tuned(module, hardware), hardware
+        candidate = optimised(module, hardware), hardware
         error = (probability_network(*candidate, tta="none")(sample).cpu() - expected).abs()
     except Exception as failure:  # whatever the user's code raises
-        log.warning("running the module untuned: %s", str(failure).partition("\n")[0])
+        log.warning("running the module as it is: %s", first_line(failure))
         return as_it_is
     allowed = _FLOAT32_ERROR if hardware.dtype == torch.float32 else _REDUCED_ERROR
     if error.mean() <= allowed and error.max() <= 20 * allowed:
         return candidate
-    log.warning("running the module untuned: tuning changed probabilities by %.2g", error.max())
+    log.warning(
+        "running the module as it is: optimising changed probabilities by %.2g", error.max()
+    )
     return as_it_is
 
 
@@ -103,7 +105,7 @@ def _require_same_size(logits: object, tiles: Tensor) -> None:
 
 
 @torch.no_grad()
-def _tuned_copy(module: nn.Module, hardware: Hardware) -> nn.Module:
+def _optimised_copy(module: nn.Module, hardware: Hardware) -> nn.Module:
     network = copy.deepcopy(module).eval().float()
     for parent in list(network.modules()):
         if type(parent).forward is nn.Sequential.forward:

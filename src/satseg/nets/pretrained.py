@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from satseg.core.errors import MissingError
+from satseg.core.errors import MissingError, first_line
 
 DEFAULT_ENCODER = "tu-resnet18"
 _DEFAULT_FILE = "timm/resnet18.a1_in1k", "model.safetensors"
@@ -27,7 +27,7 @@ def imagenet_weights(encoder: str, stages: int) -> dict[str, Tensor]:
             return dict(smp().encoders.get_encoder(encoder, 3, stages, weights).state_dict())
     except Exception as error:  # each hub client has its own family of errors
         raise MissingError(
-            f"cannot fetch ImageNet weights for {encoder}: {str(error).splitlines()[0]}. Go "
+            f"cannot fetch ImageNet weights for {encoder}: {first_line(error)}. Go "
             "online, or start from scratch with --set pretrained=false."
         ) from error
 

@@ -1,5 +1,7 @@
 """The processes that train one network together. Alone, a process is a team of one."""
 
+import gc
+import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -68,14 +70,15 @@ class Team:
         start, stop = (2 * (pairs * rank // self.size) for rank in (self.rank, self.rank + 1))
         return samples[start:stop]
 
-    def replicated(self, network: nn.Module, device: torch.device) -> nn.Module:
+    def replicated(
+        self, network: nn.Module, device: torch.device, *, has_idle_weights: bool
+    ) -> nn.Module:
         """A wrapper that averages gradients. On GPUs, BatchNorm is made to pool too."""
         if self.size == 1:
             return network
         if device.type == "cuda":
             nn.SyncBatchNorm.convert_sync_batchnorm(network)  # type: ignore[no-untyped-call]
-        # A frozen encoder has no gradients, and some encoders have layers that are never used.
-        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
+        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=has_idle_weights)
 
 
 ALONE = Team()
@@ -92,9 +95,13 @@ def join_team() -> Iterator[Team]:
         if has_gpus := torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
         backend = "cpu:gloo,cuda:nccl" if has_gpus else "gloo"
+        # Whatever still holds the group at exit keeps its threads, and they abort the process.
+        # This module would, were the optimizers to import it once the group exists.
+        importlib.import_module("torch.distributed.nn")
         distributed.init_process_group(backend, timeout=_LONGEST_WAIT)
         try:
             with join_team() as team:
                 yield team
         finally:
+            gc.collect()  # so would the wrappers of finished networks
             distributed.destroy_process_group()

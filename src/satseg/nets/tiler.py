@@ -140,7 +140,7 @@ class _Runner:
                 log.warning("out of memory: going on with %d tiles a batch", self.batch_size)
 
 
-class Mosaic:
+class TileReader:
     """Reads windows from a stream of tiles, keeping only the tiles that are still needed.
 
     Windows must come row by row. Each may reach `overlap_px` back into the ones before it.

@@ -77,10 +77,8 @@ class Painter:
         owners, rows, columns = np.nonzero(heat)
         heat = heat[owners, rows, columns]
         pixels = places[owners, 1, rows] * side + places[owners, 0, columns]
-        in_batch, hottest = (
-            patches[owners] * side**2 + pixels,
-            np.zeros(len(heat) and (patches[-1] + 1) * side**2),
-        )
+        in_batch = patches[owners] * side**2 + pixels
+        hottest = np.zeros(in_batch.max(initial=0) + 1)
         np.maximum.at(hottest, in_batch, heat)
         wins = heat == hottest[in_batch]
         return owners[wins], pixels[wins], heat[wins]

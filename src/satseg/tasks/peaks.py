@@ -1,12 +1,13 @@
 """From heat maps to objects. Each verdict rests on a few pixels round it, so blocks agree."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
+from satseg.core.arrays import Columns
 from satseg.core.types import Array
 from satseg.core.window import Window
 
@@ -14,7 +15,8 @@ LOWEST_SCORE = 0.04
 _BLUR, _APART = 0.5, 1.0  # in widths of a bell
 
 
-class Peaks(NamedTuple):
+@dataclass(frozen=True)
+class Peaks(Columns):
     """Parallel arrays. `codes` are those of boxes, and have no columns if there are none."""
 
     centres: Array

@@ -10,7 +10,7 @@ from torch import Tensor
 from satseg.core.config import Config
 from satseg.core.types import Array
 from satseg.imagery.scene import Scene
-from satseg.imagery.sensors import OPTICAL_BANDS
+from satseg.imagery.sensors import SPECTRAL_BANDS
 from satseg.model.spec import MemberSpec
 from satseg.nets.patches import Batch
 
@@ -46,7 +46,7 @@ class Augmenter:
         colours = [name.removeprefix("ms_") for name in channels]
         self._colours = [colours.index(colour) for colour in colours]
         # Light does not change a height. Where no band has a known name, any may be optical.
-        optical = np.isin(colours, list(OPTICAL_BANDS))
+        optical = np.isin(colours, list(SPECTRAL_BANDS))
         self._amounts = config.radiometry * (optical if optical.any() else ~optical)
         recipes = enumerate(map(scene.ingredients, spec.inputs)) if config.radiometry else ()
         self._indices = [

@@ -45,7 +45,6 @@ class History:
 def fit(
     trainer: Trainer,
     batch_at: Callable[[int], Batch],
-    *,
     steps: int | None,
     deadline: float,
     history: History | None = None,

@@ -40,8 +40,7 @@ class Ground:
     ) -> None:
         self.scene, self.grid, self._inputs = scene, grid, inputs
         truth = self._truth(labels).within(region)
-        to_labels = labels.placement(scene.id, scene.grid) @ ~scene.grid.transform
-        label_grid = Grid(grid.shape, to_labels @ grid.transform)
+        label_grid = Grid(grid.shape, labels.from_scene(scene) @ grid.transform)
         self._region = None if region is None else Coverage.of(region, label_grid).as_bytes()
         self._classes = [Coverage.of(truth.of(name), label_grid).as_bytes() for name in classes]
         self._known = (

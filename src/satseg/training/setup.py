@@ -22,7 +22,7 @@ from satseg.imagery.scene import Scene
 from satseg.model.member import Member
 from satseg.model.spec import MemberSpec, working_grid
 from satseg.model.value_range import measure_levels
-from satseg.nets.build import build_network, output_layer
+from satseg.nets.build import output_layer
 from satseg.tasks.heat import Marks, Painter
 from satseg.training.augment import Augmenter, channels_to_read
 from satseg.training.ground import Ground
@@ -65,7 +65,7 @@ def set_up(data: Dataset, regions: Regions, config: Config, pseudo: Regions | No
 
     grounds, guessed = map_all(ground, regions.items()), map_all(ground, (pseudo or {}).items())
     sampler = Sampler(grounds, config, guessed)
-    _report_classes(config.classes, sampler.class_shares)
+    _require_learnable(config.classes, sampler.class_shares)
     measured = _channel_statistics(grounds, sampler)
     spec = _member_spec(scenes, config, measured, sampler.class_shares, labels.exclusive)
     painter = None
@@ -133,7 +133,7 @@ def _member_spec(
     )
 
 
-def _report_classes(classes: tuple[str, ...], shares: Array) -> None:
+def _require_learnable(classes: tuple[str, ...], shares: Array) -> None:
     if not shares.any():
         raise InputError(
             f"no valid pixel of the training ground is labelled as {listing(classes)}. Check that "
@@ -149,11 +149,7 @@ def _report_classes(classes: tuple[str, ...], shares: Array) -> None:
 
 
 def _network(spec: MemberSpec, config: Config, shares: Array) -> nn.Module:
-    network = build_network(
-        *(spec.architecture, spec.encoder, spec.width, spec.inputs, spec.outputs),
-        pretrained=config.pretrained and not config.start_from,
-        depth=spec.depth,
-    )
+    network = spec.build(pretrained=config.pretrained and not config.start_from)
     # Starting at each class's share spares the first steps from learning that most are rare.
     if (bias := output_layer(network).bias) is not None:
         count = len(shares) + spec.has_background

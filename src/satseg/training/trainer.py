@@ -9,12 +9,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from satseg.core.config import Config
-from satseg.core.errors import InputError
+from satseg.core.errors import InputError, first_line
 from satseg.nets.build import encoder_of, size_multiple
 from satseg.nets.hardware import Hardware
+from satseg.nets.lean import LeanUNet
 from satseg.nets.muon import Muon
 from satseg.nets.patches import Batch
+from satseg.nets.pretrained import DEFAULT_ENCODER
 from satseg.nets.team import ALONE, Team
+from satseg.nets.unet import UNet
 from satseg.tasks.objective import Objective
 from satseg.training.schedule import Keeper, Weights, learning_rate
 
@@ -37,7 +40,10 @@ class Trainer:
     ) -> None:
         self._network = network.to(hardware.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self._config, self.hardware, self.team = config, hardware, team
-        self._forward = team.replicated(network, hardware.device)
+        # A frozen encoder has no gradients, and some have layers that are never used.
+        is_lean = isinstance(network, LeanUNet) and config.encoder in (None, DEFAULT_ENCODER)
+        idle = config.frozen_share > 0 or not (is_lean or isinstance(network, UNet))
+        self._forward = team.replicated(network, hardware.device, has_idle_weights=idle)
         self._optimizer = _optimizer(network, config, hardware)
         self._objective = Objective(config, exclusive=exclusive, pool=team.pool)
         self._frozen = False
@@ -116,7 +122,7 @@ class Trainer:
         except Exception as error:  # a missing compiler shows in many ways
             if self._compiled is None:
                 raise
-            log.warning("training without compilation: %s", str(error).partition("\n")[0])
+            log.warning("training without compilation: %s", first_line(error))
             self._compiled = None
             return self._find_gradients(batch)
         return loss.detach()

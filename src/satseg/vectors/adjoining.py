@@ -7,11 +7,12 @@ import shapely
 from affine import Affine
 
 from satseg.core.arrays import components, groups
-from satseg.core.grid import Grid
+from satseg.core.grid import Grid, reproject_outline
 from satseg.core.types import Geometries, Geometry
 from satseg.vectors.geometry import as_array
 
 TOUCH_PX = 0.01
+_SLIVER = 0.005  # of the smaller footprint
 _SAME_GROUND = 0.6  # of the larger footprint: such scenes are dates or versions, not tiles
 
 
@@ -28,7 +29,7 @@ def mosaics(grids: Sequence[Grid]) -> list[list[int]]:
 
 def _connected(grids: Sequence[Grid]) -> list[np.ndarray]:
     outlines = as_array(*(grid.footprint for grid in grids))
-    reach = TOUCH_PX * abs(grids[0].transform.determinant) ** 0.5
+    reach = TOUCH_PX * grids[0].pixel_area ** 0.5
     first, second = shapely.STRtree(outlines).query(outlines, "dwithin", reach)
     shared, areas = (
         shapely.area(shapely.intersection(outlines[first], outlines[second])),
@@ -63,3 +64,15 @@ def outer_border(grids: Sequence[Grid]) -> Geometry:
 
 def _footprints(grids: Sequence[Grid]) -> Geometries:
     return as_array(*(Grid(g.shape, into_frame(g, grids[0])).footprint for g in grids))
+
+
+def overlapping_pairs(grids: Sequence[Grid]) -> list[tuple[int, int]]:
+    """Both ways round, the georeferenced grids that share more than a sliver of ground."""
+    placed = [index for index, grid in enumerate(grids) if grid.crs]
+    crs = grids[placed[0]].crs if placed else None
+    outlines = as_array(*(reproject_outline(grids[i].footprint, grids[i].crs, crs) for i in placed))
+    outlines = shapely.make_valid(outlines)  # a far zone's outline may fold
+    pairs = shapely.STRtree(outlines).query(outlines, "intersects")
+    shared = shapely.area(shapely.intersection(*outlines[pairs]))
+    notable = shared > _SLIVER * shapely.area(outlines[pairs]).min(axis=0)
+    return [(placed[a], placed[b]) for a, b in pairs.T[notable] if a != b]

@@ -1,7 +1,6 @@
-"""The labels that a `[labels]` table describes: which file serves which scene, and its classes."""
+"""The labels that a `[labels]` table describes: which file serves which scene."""
 
 import logging
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -28,14 +27,14 @@ from satseg.imagery.finding import (
     without_query,
 )
 from satseg.imagery.scene import Scene
-from satseg.vectors.class_maps import MOST_CLASSES
 from satseg.vectors.coco import CocoFile, is_coco
 from satseg.vectors.geometry import as_array, dissolve, subtract
-from satseg.vectors.labels import NO_CLASS, Labels, Radii, Truth
+from satseg.vectors.labels import Labels, Radii, Truth, value_text
+from satseg.vectors.legend import Legend
 from satseg.vectors.pixel_labels import PixelFile
-from satseg.vectors.raster_labels import BACKGROUND_VALUES, RasterFile
+from satseg.vectors.raster_labels import RasterFile
 from satseg.vectors.safe_passage import RADII_PX, SafePassageFile, is_table
-from satseg.vectors.vector_labels import VectorFile, value_text
+from satseg.vectors.vector_labels import VectorFile
 
 log = logging.getLogger(__name__)
 
@@ -89,14 +88,14 @@ class FileLabels(Labels):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(self._values_by_class)
+        return tuple(self._legend.by_class)
 
     @property
     def codes(self) -> dict[str, str]:
-        return {value: name for name, values in self._values_by_class.items() for value in values}
+        return {value: name for name, values in self._legend.by_class.items() for value in values}
 
     def truth(self, scene_id: str) -> Truth:
-        if scene_id not in self.ids:
+        if scene_id not in self._truths and scene_id not in self.ids:
             raise InputError(f"scene {scene_id} has no labels in {self.spec.path}.")
         if scene_id not in self._truths:
             self._truths[scene_id] = self._read_truth(self._scenes[scene_id])
@@ -146,8 +145,8 @@ class FileLabels(Labels):
         stated = metres if in_metres else px
         if in_metres and (plain := [i for i in self.ids if scenes[i].grid.crs is None]):
             raise InputError(f"scene {plain[0]} has no CRS, so give match_radius_px.")
-        if stated is None and is_table(self.spec.path) and self._values <= RADII_PX.keys():
-            by_class = self._values_by_class.items()
+        if stated is None and is_table(self.spec.path) and self._legend.values <= RADII_PX.keys():
+            by_class = self._legend.by_class.items()
             return Radii({n: max(RADII_PX.get(v, 1) for v in own) for n, own in by_class}, "px")
         if stated is None:
             return super()._find_radii(scenes)
@@ -163,17 +162,14 @@ class FileLabels(Labels):
             return holes
         found = file.objects_on(scene)
         points = found[
-            np.isin(found.classes, list(self._left_out)) & (shapely.area(found.geometry) == 0)
+            np.isin(found.classes, list(self._legend.left_out))
+            & (shapely.area(found.geometry) == 0)
         ]
         radii = self.match_radii(self._scenes)
         discs = shapely.buffer(
             points.geometry, max(radii.px(name, scene.grid) for name in self.classes)
         )
         return dissolve(np.append(holes, apply_affine(discs, scene.grid.transform)))
-
-    @property
-    def _left_out(self) -> set[str]:
-        return {NO_CLASS, *map(self._text, self.spec.ignore)}
 
     @cached_property
     def _is_shared(self) -> bool:
@@ -186,14 +182,12 @@ class FileLabels(Labels):
             parts = [by_value[value] for value in sorted(values & by_value.keys())]
             return parts[0] if len(parts) == 1 else dissolve(np.concatenate([as_array(), *parts]))
 
-        shapes = {name: ground(values) for name, values in self._values_by_class.items()}
+        shapes = {name: ground(values) for name, values in self._legend.by_class.items()}
         if self.exclusive and not self._is_raster:
             shapes = _without_overlaps(shapes)
-        left_out, known = self._left_out, None
+        left_out, known = self._legend.left_out, None
         if self.spec.sparse:
-            background = set(BACKGROUND_VALUES if self._is_raster else ())
-            background -= set().union(*self._values_by_class.values())
-            known = ground(by_value.keys() - left_out - background)
+            known = ground(by_value.keys() - self._legend.unlabelled)
         elif self._is_raster:
             known = self._file(self._paths[scene.id]).extent_on(scene)  # type: ignore[union-attr]
         if len(holes := ground(left_out)):
@@ -248,9 +242,6 @@ class FileLabels(Labels):
         files = map(self._file, dict.fromkeys(self._paths.values()))
         return [file for file in files if not isinstance(file, RasterFile)]
 
-    def _text(self, value: object) -> str:
-        return value_text(value).lower() if self._is_raster else value_text(value)
-
     def _require_scene_column(self) -> None:
         file = self._file(next(iter(self._paths.values())))
         unplaced = [s for s in self._scenes.values() if not (s.grid.is_placed and file.is_placed)]
@@ -265,29 +256,11 @@ class FileLabels(Labels):
             )
 
     @cached_property
-    def _values(self) -> set[str]:
-        return set().union(*(self._file(path).values for path in set(self._paths.values())))
+    def _legend(self) -> Legend:
+        return Legend(self.spec, self._is_raster, self._read_values)
 
-    @cached_property
-    def _values_by_class(self) -> dict[str, set[str]]:
-        if self.spec.classes:
-            listed = {name: set(map(self._text, vs)) for name, vs in self.spec.classes.items()}
-            if not self._is_raster and (unused := set().union(*listed.values()) - self._values):
-                found = listing(sorted(self._values))
-                log.warning(
-                    "no label has the value %s; they have %s", listing(sorted(unused)), found
-                )
-            return listed
-        if self.spec.class_name and not self._is_raster:
-            return {self.spec.class_name: {self.spec.class_name, *self._values} - self._left_out}
-        values = self._values - {
-            *map(self._text, self.spec.ignore),
-            *(BACKGROUND_VALUES * self._is_raster),
-        }
-        if self.spec.class_name:
-            return {self.spec.class_name: values}
-        _check_class_names(values, self.spec)
-        return {value: {value} for value in sorted(values, key=_natural_order)}
+    def _read_values(self) -> set[str]:
+        return set().union(*(self._file(path).values for path in set(self._paths.values())))
 
 
 def _without_overlaps(shapes: Mapping[str, Geometries]) -> dict[str, Geometries]:
@@ -297,24 +270,3 @@ def _without_overlaps(shapes: Mapping[str, Geometries]) -> dict[str, Geometries]
     rank = np.argsort(np.argsort(shapely.area(polygons), kind="stable"))
     left, origins = subtract(polygons, polygons, lambda cut, cutter: rank[cutter] < rank[cut])
     return {name: left[owners[origins] == name] for name in shapes}
-
-
-def _natural_order(name: str) -> list[int | str]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
-
-
-def _check_class_names(names: set[str], spec: LabelSpec) -> None:
-    if not names:
-        raise InputError(f"{spec.path} holds no labels of any class. Check the file.")
-    if len(names) > MOST_CLASSES:
-        raise InputError(
-            f"{spec.path} has {len(names)} different values ({listing(sorted(names), 4)}), and at "
-            f"most {MOST_CLASSES} can be classes. Check class_field, or group them under "
-            "[labels.classes]."
-        )
-    folded = [name.casefold() for name in names]
-    if twins := sorted(name for name in names if folded.count(name.casefold()) > 1):
-        raise InputError(
-            f"{spec.path} has classes that differ only in case: {listing(twins)}. Correct them, "
-            "or say which are one class under [labels.classes]."
-        )

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 LARGEST_COORDINATE = 1e15  # beyond this, products of coordinates lose all meaning
 NO_CLASS = ""
 _MARKER_PX = 2  # from a point to the sides of the square that stands for it in splits and sampling
-_POINT_RADIUS_PX = 10
+_POINT_RADIUS_PX = 10.0
 
 
 class Radii(NamedTuple):
@@ -105,13 +105,8 @@ class Labels(ABC):
     def _find_radii(self, scenes: Mapping[str, Scene]) -> Radii:
         """By default half the side of a class's typical box, or 10 px for points."""
         found = Objects.joined([self.objects(scenes[i]) for i in self.ids if i in scenes])
-        sides = np.sqrt(shapely.area(found.geometry))
-        by_class = {name: sides[(found.classes == name) & (sides > 0)] for name in self.classes}
-        radii = {
-            name: round(float(np.median(own)) / 2, 1) if len(own) else _POINT_RADIUS_PX
-            for name, own in by_class.items()
-        }
-        return Radii(radii, "px")
+        by_boxes = {name: round(side / 2, 1) for name, side in found.median_sides().items()}
+        return Radii(dict.fromkeys(self.classes, _POINT_RADIUS_PX) | by_boxes, "px")
 
     @property
     def codes(self) -> dict[str, str]:
@@ -159,6 +154,12 @@ class Labels(ABC):
         """From the pixels of a grid over the scene to the coordinates of its labels."""
         return grid.transform
 
+    def from_scene(self, scene: Scene) -> Affine:
+        """From the scene's coordinates to those of its labels, which are mostly the same."""
+        placement = self.placement(scene.id, scene.grid)
+        same = placement == scene.grid.transform
+        return Affine.identity() if same else placement @ ~scene.grid.transform
+
     def label_grid(self, scene: Scene) -> Grid:
         return Grid(scene.grid.shape, self.placement(scene.id, scene.grid), scene.grid.crs)
 
@@ -169,7 +170,7 @@ class Labels(ABC):
 
 
 class MergedLabels(Labels):
-    """Other labels, with each key of `merged_into` counted as the class that it names."""
+    """Other labels' areas, with each key of `merged_into` counted as the class that it names."""
 
     def __init__(self, labels: Labels, merged_into: Mapping[str, str]) -> None:
         self._labels, self._merged_into = labels, merged_into
@@ -197,7 +198,7 @@ class MergedLabels(Labels):
 def ground_by_value(shapes: Geometries, values: Array, grid: Grid) -> dict[str, Geometries]:
     """Disjoint polygons for each value. A point covers a small square."""
     shapes, points = shapes.copy(), shapely.get_dimensions(shapes) == 0
-    half = _MARKER_PX * abs(grid.transform.determinant) ** 0.5
+    half = _MARKER_PX * grid.pixel_area**0.5
     centres = shapely.get_coordinates(shapes[points])
     shapes[points] = shapely.box(*(centres - half).T, *(centres + half).T)
     return {value: dissolve(shapes[values == value]) for value in dict.fromkeys(values)}
@@ -214,6 +215,13 @@ def clean_polygons(geometries: Geometries) -> tuple[Geometries, int]:
     """The ground that some shapes cover, as valid disjoint polygons, and the count of repairs."""
     polygons, _, repaired = repair(polygon_parts(geometries)[0])
     return dissolve(polygons), repaired
+
+
+def value_text(value: object) -> str:
+    """A class value as text, so that 3, 3.0 and " 3" are one class."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value).strip()
 
 
 def report_repairs(count: int, origin: object) -> None:

@@ -1,6 +1,6 @@
 """Tracing scenes that form one map, and cleaning up their objects."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from pydantic import Field
 
 from satseg.core.errors import InputError, require_known
 from satseg.core.grid import apply_affine
-from satseg.core.rules import Decoding, Rule
+from satseg.core.rules import Decoding
 from satseg.core.schema import Names, NonNegative, Schema
 from satseg.core.threads import map_all
 from satseg.core.types import Array, Geometries
@@ -116,7 +116,7 @@ class SceneMosaic:
         yield {name: shapes.merged() for name, shapes in joined.items()}
 
     def _trace(self, found: ClassMap) -> Iterator[ByClass]:
-        decoding = _with_thresholds(found.decoding, self._options.thresholds)
+        decoding = found.decoding.with_thresholds(self._options.thresholds)
         # Thinned rings may cross until `simplify_each` mends them: too late for joining scenes.
         early = len(self._maps) == 1 and not self._exclusive
         thin_holes_px = self._tolerance_px * early
@@ -159,14 +159,6 @@ class _StripReader:
             inside = values != 0
         inside = inside if self._valid is None else inside & self._valid
         return Strip(inside, values, self._valid, level, *self._rows)
-
-
-def _with_thresholds(decoding: Decoding, thresholds: Mapping[str, float]) -> Decoding:
-    rules = {
-        name: Rule.parse(decoding.rule(name).model_dump() | {"threshold": value}, f"class {name}")
-        for name, value in thresholds.items()
-    }
-    return Decoding(exclusive=decoding.exclusive, rules=decoding.rules | rules)
 
 
 def _first_come(scenes: Sequence[ByClass]) -> ByClass:

@@ -36,7 +36,7 @@ class PixelFile:
     """An image that the file lists is labelled, even with no objects."""
 
     is_placed = is_empty = has_scores = False
-    has_points = True  # it may
+    has_points = True  # a box with no area is one too
     task: Task = "detection"
 
     def __init__(self, path: str, scenes: Mapping[str, Scene]) -> None:

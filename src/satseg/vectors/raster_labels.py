@@ -20,12 +20,10 @@ from satseg.imagery.scene import Scene
 from satseg.vectors.class_maps import MOST_CLASSES, distinct, read_with_validity, strips
 from satseg.vectors.cracks import Strip
 from satseg.vectors.geometry import as_array, intersect, repair
-from satseg.vectors.labels import no_overlap
+from satseg.vectors.labels import NO_CLASS, no_overlap, value_text
 from satseg.vectors.tracer import Tracer
-from satseg.vectors.vector_labels import value_text
 
 BACKGROUND_VALUES = ("0", "#000000")
-_NO_CLASS = ""
 _INVALID = -(2**31)
 
 
@@ -68,7 +66,7 @@ class RasterFile:
         codes: set[int] = set()
         for _, block in self._strips(self._grid.window):
             codes.update(self._distinct(block, codes))
-        return set(map(self._text, codes)) - {_NO_CLASS}
+        return set(map(self._text, codes)) - {NO_CLASS}
 
     def on(self, scene: Scene) -> dict[str, Geometries]:
         """Disjoint polygons by value, in the scene's coordinates. Together they tile the file."""
@@ -154,7 +152,7 @@ class RasterFile:
 
     def _text(self, code: int) -> str:
         if code == _INVALID:
-            return _NO_CLASS
+            return NO_CLASS
         if self._palette is not None:
             return "#{:02x}{:02x}{:02x}".format(*self._palette[code][:3])
         return f"#{code:06x}" if self._is_colour else str(code)

@@ -15,6 +15,7 @@ from rasterio.crs import CRS
 from satseg.core.arrays import groups
 from satseg.core.description import LabelSpec
 from satseg.core.errors import InputError, listing, unknown
+from satseg.core.features import DEFAULT_CLASS
 from satseg.core.grid import Grid, apply_affine, earthly, reproject, reproject_outline
 from satseg.core.objects import Objects
 from satseg.core.rules import Task
@@ -29,11 +30,10 @@ from satseg.vectors.labels import (
     points_cover_nothing,
     report_repairs,
     require_finite,
+    value_text,
 )
 
 log = logging.getLogger(__name__)
-
-_DEFAULT_CLASS = "foreground"
 
 
 class VectorFile:
@@ -48,7 +48,7 @@ class VectorFile:
         require_finite(features, path)
         _report_missing_geometry(shapely.is_missing(features), path)
         parts, rows = single_parts(features)
-        self._check_kinds(parts, rows)
+        self._require_line_width(parts, rows)
         areal = shapely.get_dimensions(parts) == 2
         polygons, origins, repaired = repair(parts[areal])
         report_repairs(repaired, path)
@@ -196,7 +196,7 @@ class VectorFile:
             apply_affine(shapely.buffer(apply_affine(lines, to_units), width / 2), ~to_units)
         )
 
-    def _check_kinds(self, parts: Geometries, rows: Array) -> None:
+    def _require_line_width(self, parts: Geometries, rows: Array) -> None:
         dimensions = shapely.get_dimensions(parts)
         if (dimensions == 1).any() and not (self._spec.line_width_m or self._spec.line_width_px):
             raise InputError(
@@ -211,7 +211,7 @@ class VectorFile:
                 raise InputError(
                     f"{self.path}: `classes` and `ignore` need a class_field to match."
                 )
-            return np.full(len(table), self._spec.class_name or _DEFAULT_CLASS, object)
+            return np.full(len(table), self._spec.class_name or DEFAULT_CLASS, object)
         fields = [name for name in table.columns if name != table.geometry.name]
         if field not in fields:
             raise InputError(f"{self.path}: {unknown('class field', field, fields)}")
@@ -237,13 +237,6 @@ def _report_missing_geometry(missing: Array, path: str) -> None:
     if missing.any():
         rows = listing(np.flatnonzero(missing) + 1, 5)
         log.warning("%s: features with no readable geometry are skipped: %s", path, rows)
-
-
-def value_text(value: object) -> str:
-    """A class value as text, so that 3, 3.0 and " 3" are one class."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return str(value).strip()
 
 
 def _texts(column: Any) -> Array:

@@ -14,6 +14,7 @@ _USUAL = {
     **{"foreground": 0, "building": 0, "roof": 0, "tree": 9, "water": 7},
 }
 MISSED, FALSE, CONFUSED = "#0077BB", "#EE7733", "#EE3377"  # from his "vibrant" scheme
+UNSCORED = "#BBBBBB"
 
 
 def class_colours(names: Iterable[str]) -> dict[str, str]:

@@ -10,12 +10,14 @@ from satseg.core.grid import Grid
 from satseg.core.raster import Raster
 from satseg.core.schema import split_names
 from satseg.core.types import Array
+from satseg.core.window import Window
 from satseg.imagery.sensors import RGB
 from satseg.views.colours import rgb
 
 _COMPOSITES = {"true": RGB, "false": ("nir", "red", "green")}
 _PERCENTILES = 1, 99
 _OPACITY = 0.8
+_MOST_PX_AT_A_GLANCE = 40e6
 
 
 def shown_bands(available: Sequence[str], wanted: Sequence[str] | str | None) -> tuple[str, ...]:
@@ -24,6 +26,16 @@ def shown_bands(available: Sequence[str], wanted: Sequence[str] | str | None) ->
         first = available[: 3 if len(available) >= 3 else 1]
         return RGB if set(RGB) <= set(available) else tuple(first)
     return _COMPOSITES.get(str(wanted)) or tuple(split_names(wanted))
+
+
+def glimpse(grid: Grid) -> Window:
+    """What a quick look reads: all of a scene, or the middle of a vast one."""
+    return grid.window if grid.window.size <= _MOST_PX_AT_A_GLANCE else middle(grid, 2000)
+
+
+def middle(grid: Grid, side_px: int) -> Window:
+    row, column = (side // 2 for side in grid.shape)
+    return Window(row, column, row, column).grown(side_px // 2).overlap(grid.window)
 
 
 def screen_grid(grid: Grid, side_px: int) -> Grid:

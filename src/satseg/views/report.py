@@ -10,17 +10,17 @@ import numpy as np
 from satseg.core.atomic import write_text
 from satseg.core.errors import SatsegError
 from satseg.core.types import Array, PathLike
-from satseg.evaluation.counting import Comparison
+from satseg.evaluation.areas import AreaComparison
 from satseg.evaluation.fitting import jaccard
-from satseg.evaluation.overlay import Overlay
+from satseg.evaluation.objects import ObjectComparison
 from satseg.evaluation.summary import ObjectScore, Score
-from satseg.views.colours import CONFUSED, FALSE, MISSED, class_colours
+from satseg.views.colours import CONFUSED, FALSE, MISSED, UNSCORED, class_colours
 from satseg.views.pages import render
 from satseg.views.places import Place, draw_place, errors_by_window
 
 log = logging.getLogger(__name__)
 
-REPORT_MARK = " · satseg</title>"
+REPORT_MARK, PLAN_MARK = " · satseg</title>", "<h2>Plan</h2>"
 _MOST_PLACES, _PLACES_A_SCENE = 12, 6
 _CHART_SIZE = 400, 200
 
@@ -32,7 +32,7 @@ class Evidence:
     places: list[Place] = field(default_factory=list)
     curves: list[tuple[Array, Array]] = field(default_factory=list)
 
-    def add(self, compared: Overlay | Comparison) -> None:
+    def add(self, compared: AreaComparison | ObjectComparison) -> None:
         if curve := compared.curve():
             self.curves.append(curve)
         try:
@@ -79,7 +79,7 @@ def write_report(
         thresholds=score and evidence.curves and _threshold_chart(evidence, score, colours),
         places=evidence.places,
         colours=colours,
-        error_colours={"missed": MISSED, "false": FALSE, **confusion},
+        error_colours={"missed": MISSED, "false": FALSE, **confusion, "not scored": UNSCORED},
         reasons=reasons,
         config=config,
     )
@@ -88,8 +88,15 @@ def write_report(
 
 def _threshold_chart(evidence: Evidence, score: Score, colours: Mapping[str, str]) -> Any:
     thresholds, tallies = evidence.curves[0][0], np.sum([own for _, own in evidence.curves], 0)
+    # Below the lowest score in a file, nothing is known of what a threshold would let pass.
+    predicted = tallies[..., 1].sum(axis=0)
+    first = (
+        max(int(np.argmax(predicted < predicted[0])) - 1, 0)
+        if isinstance(score, ObjectScore)
+        else 0
+    )
     lines = {
-        name: np.column_stack([thresholds, jaccard(*own.T)])
+        name: np.column_stack([thresholds, jaccard(*own.T)])[first:]
         for name, own in zip(score.names, tallies, strict=True)
         if name not in score.unscored and own[:, 1].any()
     }

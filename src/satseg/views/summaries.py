@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from satseg.core.errors import SatsegError, listing
@@ -13,13 +14,15 @@ from satseg.datasets.dataset import Dataset
 from satseg.evaluation.summary import Score
 from satseg.imagery.scene import Scene
 from satseg.views.pages import render
-
-_MOST_PX_FOR_A_THUMBNAIL = 40e6  # of a scene, all of which it would read
+from satseg.views.pictures import glimpse
+from satseg.views.plots import panels, plot_score
 
 
 def scene_html(scene: Scene) -> str:
     facts = {"bands": listing(scene.bands), **_grid_facts(scene.grid), "files": len(scene.files)}
-    return _card(f"Scene {scene.id}", facts, lambda ax: scene.plot(window=_glimpse(scene), ax=ax))
+    return _card(
+        f"Scene {scene.id}", facts, lambda ax: scene.plot(window=glimpse(scene.grid), ax=ax)
+    )
 
 
 def raster_html(raster: Raster) -> str:
@@ -37,38 +40,37 @@ def features_html(features: Features) -> str:
 
 def dataset_html(data: Dataset) -> str:
     facts: dict[str, object] = {"scenes": f"{len(data)}: {listing(data, 3)}"}
-    if labelled := data.labelled_ids:
-        facts |= {"labelled": f"{len(labelled)}, for {data.labels.task}"}
-        facts |= {"classes": listing(data.classes)}
-    if not data:
-        return _card(f"Dataset {data.root.name}", facts)
-    first = data[(labelled or data.ids)[0]]
-    facts |= {"bands": listing(first.bands), **_grid_facts(first.grid)}
-    return _card(
-        f"Dataset {data.root.name}", facts, lambda ax: data.plot(window=_glimpse(first), ax=ax)
-    )
+
+    def draw(ax: Any) -> None:
+        if labelled := data.labelled_ids:
+            facts["labelled"] = f"{len(labelled)}, for {data.labels.task}"
+            facts["classes"] = listing(data.classes)
+        first = data[(labelled or data.ids)[0]]
+        facts.update({"bands": listing(first.bands), **_grid_facts(first.grid)})
+        data.plot(window=glimpse(first.grid), ax=ax)
+
+    return _card(f"Dataset {data.root.name}", facts, draw if data else None)
 
 
-def model_html(facts: Mapping[str, object], score: Score | None) -> str:
-    def bars(ax: Any) -> None:
-        from satseg.views.plots import plot_score
-
-        assert score
-        plot_score(score, ax)
-
-    return _card("Model", facts, bars if score else None, score.tables() if score else [])
+def model_html(model: Any) -> str:
+    first, score = model.spec.members[0], model.score
+    weights = sum(w.numel() for member in model.members for w in member.network.parameters())
+    size_m = first.pixel_size_m and f"{first.pixel_size_m * first.downscale:.3g} m"
+    facts = {
+        "task": model.task,
+        "classes": listing(model.classes),
+        "inputs": listing(model.inputs),
+        "networks": f"{len(model.members)} × {first.architecture}, {weights:,} weights",
+        "pixels": size_m or f"{first.downscale:g} × the imagery's",
+    }
+    if score is None:
+        return _card("Model", facts)
+    return _card("Model", facts, partial(plot_score, score), score.tables())
 
 
 def score_html(score: Score) -> str:
     others = score_html(score.trained_on) if score.trained_on else ""
     return _card(score.ground, {}, None, score.tables()) + others
-
-
-def _glimpse(scene: Scene) -> Any:
-    """Of a vast scene, only the middle."""
-    if scene.grid.window.size <= _MOST_PX_FOR_A_THUMBNAIL:
-        return None
-    return tuple(slice(max(side // 2 - 1000, 0), side // 2 + 1000) for side in scene.grid.shape)
 
 
 def _grid_facts(grid: Grid) -> dict[str, object]:
@@ -90,8 +92,6 @@ def _card(
 
 
 def _thumbnail(draw: Callable[[Any], object]) -> str:
-    from satseg.views.plots import panels
-
     figure, (ax,) = panels(1, side=3)
     draw(ax)
     if ax.images or ax.collections:

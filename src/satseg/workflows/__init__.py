@@ -1,1 +1,1 @@
-"""Whole jobs, one for each command."""
+"""Whole jobs: planning, training, predicting, detecting and scoring."""

@@ -93,7 +93,7 @@ def _loaded(order: _Order) -> Job:
 
 
 def run_on_cluster(
-    job: Job, scenes: Sequence[Scene], cluster: Cluster, advance: Advance
+    cluster: Cluster, job: Job, scenes: Sequence[Scene], advance: Advance
 ) -> Results:
     """A task for each scene. A large one is first filled in by a task for each part of it."""
     with _client(cluster) as client, _order(job, cluster) as order:
@@ -102,7 +102,7 @@ def run_on_cluster(
         workers = max(len(client.nthreads()), 1)
         fair_px = sum(scene.grid.window.size for scene in scenes) / workers
         submit = partial(client.submit, pure=False)
-        pending: Any = distributed.as_completed(raise_errors=False)  # type: ignore[no-untyped-call]
+        pending: Any = distributed.as_completed(loop=client.loop, raise_errors=False)  # type: ignore[no-untyped-call]
         finals: dict[str, Scene] = {}
         sizes: dict[str, int] = {}
 

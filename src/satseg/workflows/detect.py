@@ -6,13 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import shapely
+from rasterio.crs import CRS
 
 from satseg.core.atomic import atomic_path, refuse_overwriting
 from satseg.core.digests import file_digest
-from satseg.core.errors import InputError, listing
+from satseg.core.errors import InputError, listing, would_replace
 from satseg.core.features import Features
-from satseg.core.grid import reproject_outline
 from satseg.core.objects import Objects
 from satseg.core.types import PathLike
 from satseg.core.vector_files import check_output, output_crs, write_features
@@ -20,15 +19,13 @@ from satseg.datasets.dataset import Selection
 from satseg.datasets.opening import Data, open_dataset
 from satseg.imagery.scene import Scene
 from satseg.model.member import PredictOptions
-from satseg.vectors.geometry import as_array
+from satseg.vectors.adjoining import overlapping_pairs
 from satseg.vectors.safe_passage import is_table, write_safe_passage
 from satseg.workflows.cluster import Cluster
 from satseg.workflows.jobs import DetectionJob
 from satseg.workflows.scenes import Models, Scenes, open_models
 
 log = logging.getLogger(__name__)
-
-_NOTABLE_OVERLAP = 0.01  # of a scene
 
 
 def detect(
@@ -64,32 +61,47 @@ def detect(
     grids = {scene.id: scene.grid for scene in chosen.good.values()}
     target = None if is_table(path) else output_crs(grids, crs, path)
     chosen.run(job, cluster)
-    done, counts = list(chosen.good.values()), Counter(dict.fromkeys(levels, 0))
+    if chosen.failures and chosen.good:
+        path = _partial_name(path)
+        _check_output(path, folder, crs, overwrite=overwrite)
+        log.warning("the objects of the scenes that are done go to %s", path)
+    counts = _write(path, job, list(chosen.good.values()), levels, target) if chosen.good else {}
+    chosen.raise_failures()
+    return counts
+
+
+def _write(
+    path: Path,
+    job: DetectionJob,
+    scenes: Sequence[Scene],
+    levels: Mapping[str, float],
+    crs: CRS | None,
+) -> dict[str, int]:
+    counts = Counter(dict.fromkeys(levels, 0))
 
     def found(scene: Scene) -> Iterator[Objects]:
         for objects in job.objects(scene, levels):
             counts.update(objects.classes.tolist())
             yield objects
 
-    if chosen.failures and done:
-        # A file that lacks scenes must not look whole, nor replace one that is.
-        stem = path.name.rpartition(".csv" if is_table(path) else ".")[0] or path.stem
-        path = path.with_name(f"{stem}.partial{path.name[len(stem) :]}")
-        _check_output(path, folder, crs, overwrite=overwrite)
-        log.warning("the objects of the scenes that are done go to %s", path)
-    if done and is_table(path):
+    if is_table(path):
         with atomic_path(path) as draft:
-            whole = ((scene, Objects.joined(list(found(scene)))) for scene in done)
+            whole = ((scene, Objects.joined(list(found(scene)))) for scene in scenes)
             write_safe_passage(draft, whole, list(levels))
-            (folder / file_digest(draft)).touch()
-    elif done:
-        parts = (Features.of_objects(own, s.id, s.grid, target) for s in done for own in found(s))
+            (job.folder / file_digest(draft)).touch()
+    else:
+        parts = (Features.of_objects(own, s.id, s.grid, crs) for s in scenes for own in found(s))
         batches = ((part.geometry, part.columns) for part in parts if len(part))
-        contents = combined.contents(done, list(levels))
-        write_features(path, batches, target, contents, overwrite=overwrite)
-    _warn_of_overlaps(done)
-    chosen.raise_failures()
+        contents = job.model.contents(scenes, list(levels))
+        write_features(path, batches, crs, contents, overwrite=job.overwrite)
+    _warn_of_overlaps(scenes)
     return dict(counts)
+
+
+def _partial_name(path: Path) -> Path:
+    """A file that lacks scenes must not look whole, nor replace one that is."""
+    ending = path.name[path.name.lower().rindex(".csv") :] if is_table(path) else path.suffix
+    return path.with_name(f"{path.name.removesuffix(ending)}.partial{ending}")
 
 
 def _check_output(path: Path, folder: Path, crs: Any, *, overwrite: bool) -> None:
@@ -99,23 +111,13 @@ def _check_output(path: Path, folder: Path, crs: Any, *, overwrite: bool) -> Non
     elif crs is not None:
         raise InputError("a Safe Passage CSV holds columns and rows. Drop --crs, or write a .gpkg.")
     elif not overwrite and path.is_file() and not (folder / file_digest(path)).exists():
-        raise InputError(
-            f"{path} is not as satseg detect left it, and would be replaced. Choose another "
-            "--out, or add --overwrite."
-        )
+        raise would_replace(path, "not as satseg detect left it", overwrite_helps=True)
 
 
 def _warn_of_overlaps(scenes: Sequence[Scene]) -> None:
-    placed = [scene for scene in scenes if scene.grid.crs]
-    outlines = as_array(
-        *(reproject_outline(s.grid.footprint, s.grid.crs, placed[0].grid.crs) for s in placed)
-    )
-    first, second = shapely.STRtree(outlines).query(outlines, "intersects")
-    shared = shapely.area(shapely.intersection(outlines[first], outlines[second]))
-    notable = (first != second) & (shared > _NOTABLE_OVERLAP * shapely.area(outlines[first]))
-    if notable.any():
+    if pairs := overlapping_pairs([scene.grid for scene in scenes]):
         log.warning(
             "scenes overlap (%s), and each lists its own objects. To count every object once, "
             "detect on a mosaic of them, as gdalbuildvrt makes",
-            listing(dict.fromkeys(placed[index].id for index in first[notable]), 4),
+            listing(dict.fromkeys(scenes[index].id for index, _ in pairs), 4),
         )

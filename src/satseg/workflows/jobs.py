@@ -181,14 +181,13 @@ class DetectionJob(Job):
         levels = np.array([thresholds.get(name, np.inf) for name in self.model.classes])
         passing = np.flatnonzero(peaks.scores > levels[peaks.slots])
         for batch in np.array_split(passing, len(passing) // _OBJECTS_A_BATCH + 1):
-            yield objects_of(Peaks(*(column[batch] for column in peaks)), self.model, scene)
+            yield objects_of(peaks[batch], self.model, scene)
 
     def _computed(self, scene: Scene, within: Window) -> Blocks:
-        return self.engine.blocks(scene, within)
+        return ((window, peaks.arrays) for window, peaks in self.engine.blocks(scene, within))
 
     def _assemble(self, scene: Scene, blocks: Blocks) -> None:
-        columns = zip(*(arrays for _, arrays in blocks), strict=True)
-        _save(self._path(scene), list(map(np.concatenate, columns)))
+        _save(self._path(scene), Peaks.joined([Peaks(*arrays) for _, arrays in blocks]).arrays)
 
     def _path(self, scene: Scene) -> Path:
         return self.folder / f"{scene.id}.{self.key(scene)}"

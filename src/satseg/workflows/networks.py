@@ -1,10 +1,10 @@
 """Fitting all the networks of a run, fold by fold, within one budget."""
 
 import logging
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -29,14 +29,13 @@ from satseg.training.setup import Setup, set_up
 from satseg.training.trainer import Trainer
 from satseg.training.transfer import learnt_scenes
 from satseg.vectors.labels import MergedLabels
+from satseg.workflows.clock import Clock
 from satseg.workflows.run_folder import LAST_GOOD_FILE, RunFolder
 from satseg.workflows.validation import Validation
 
 log = logging.getLogger(__name__)
 
 TUNING_SHARES = {"segmentation": 0.15, "detection": 0.1}
-_MOST_FOR_SCORING = 0.3  # of a network's time
-_CLOSING_SECONDS, _CLOSING_SHARE = 3, 0.01  # kept back from a budget, for saving and exiting
 _FOLD_REMEDY = "Tuning and the out-of-fold score rest on no more than that: allow more time"
 _CHECKPOINT = "checkpoint"
 _REPLAYS = 3  # of a fold: for fitting, cross-fitting and scoring
@@ -68,10 +67,7 @@ class Networks:
         self._options = PredictOptions(device=self.config.device, range_check=False)
         self.validation = Validation(self.split.validation, self._options)
         self._count = self.config.folds * len(self.config.member_configs())
-        budget_s = 60 * (self.config.minutes or math.inf)
-        self._end = self.started + budget_s * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS
-        self._reserved_s = 0.0
-        self._for_scoring_s = _MOST_FOR_SCORING * budget_s / self._count
+        self._clock = Clock(self.config.minutes, self.started, self._count)
 
     def fit_all(self) -> None:
         layout = self.data.layout(self.data[next(iter(self.split.train))])
@@ -128,7 +124,7 @@ class Networks:
         members = [build_member(spec, weights, name) for weights in done["snapshots"]]
         if not is_new:
             self._reserve_scoring(members[0], config)
-            self._end = time.monotonic() + done["seconds_left"]
+            self._clock.set_back(done["seconds_left"])
         self.folds[-1].members += members
         self.records.append({"scenes": list(ground.train)} | done["record"])
 
@@ -143,26 +139,10 @@ class Networks:
         trainer = Trainer(network, config, hardware, exclusive=spec.exclusive, team=team)
         history, deadline = self._resume(trainer)
 
-        def checkpoint(history: History) -> None:
-            now = time.monotonic()
-            state = {
-                "number": len(self.records),
-                "trainer": trainer.state(),
-                "history": asdict(history),
-            }
-            self.run.save(_CHECKPOINT, state | {"seconds_left": (deadline - now, self._end - now)})
-
+        checkpoint = partial(self._save_checkpoint, trainer, deadline) if self.run.path else None
         try:
             if history.progress < 1:
-                saving = checkpoint if self.run.path else None
-                fit(
-                    trainer,
-                    batches,
-                    steps=config.steps,
-                    deadline=deadline,
-                    history=history,
-                    checkpoint=saving,
-                )
+                fit(trainer, batches, config.steps, deadline, history, checkpoint)
         except DivergedError as error:
             raise DivergedError(f"{error}{self._keep_last_good(spec)}") from None
         shares = dict(zip(spec.classes, setup.sampler.class_shares.tolist(), strict=True))
@@ -171,18 +151,28 @@ class Networks:
             "spec": spec.model_dump_json(),
             "snapshots": trainer.finish(),
             "record": record | {k: v for k, v in asdict(history).items() if k != "progress"},
-            "seconds_left": self._end - time.monotonic(),
+            "seconds_left": self._clock.seconds_left,
         }
 
     def _resume(self, trainer: Trainer) -> tuple[History, float]:
         """The network's history and deadline. The clock stood still since the checkpoint."""
         now = time.monotonic()
         if (saved := self._checkpoint()) is None:
-            return History(), now + self._seconds_for_next()
+            return History(), now + self._clock.seconds_for_fitting()
         trainer.restore(saved["trainer"])
         log.info("resuming from step %d", saved["history"]["steps"])
-        deadline, self._end = (now + seconds for seconds in saved["seconds_left"])
-        return History(**saved["history"]), deadline
+        self._clock.set_back(saved["seconds_left"])
+        return History(**saved["history"]), now + saved["seconds_to_fit"]
+
+    def _save_checkpoint(self, trainer: Trainer, deadline: float, history: History) -> None:
+        state = {
+            "number": len(self.records),
+            "trainer": trainer.state(),
+            "history": asdict(history),
+            "seconds_to_fit": deadline - time.monotonic(),
+            "seconds_left": self._clock.seconds_left,
+        }
+        self.run.save(_CHECKPOINT, state)
 
     def _checkpoint(self) -> dict[str, Any] | None:
         saved = self.run.load(_CHECKPOINT)
@@ -212,19 +202,11 @@ class Networks:
         """Keep back the time that predicting with this network will take."""
         fold, copies = self.folds[-1], config.snapshots
         uses = bool(fold.held_out.regions) + bool(self.validation.regions)
-        allowed_s = self._for_scoring_s / max(uses, 1)
+        allowed_s = self._clock.most_for_scoring_s / max(uses, 1)
         self.validation, fold.held_out = self.run.team.decide(
             lambda: [
                 ground.planned(member, self.data, allowed_s, copies=copies, passes=passes)
                 for ground, passes in ((self.validation, 1), (fold.held_out, copies + _REPLAYS))
             ]
         )
-        self._reserved_s += self.validation.seconds + fold.held_out.seconds
-
-    def _seconds_for_next(self) -> float:
-        """An equal share of the time that is left, less its own scoring."""
-        own_s = self.validation.seconds + self.folds[-1].held_out.seconds
-        left_s = self._end - time.monotonic() - (self._reserved_s - own_s)
-        if (seconds := left_s / (self._count - len(self.records)) - own_s) < 0:
-            log.warning("preparing took all of the time, so the network gets one step: allow more")
-        return seconds
+        self._clock.begin_network(self.validation.seconds + fold.held_out.seconds)

@@ -1,7 +1,6 @@
 """A detector's thresholds, fitted on ground that its networks have not seen."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from satseg.core.config import Config
 from satseg.core.rules import Decoding
 from satseg.datasets.dataset import Dataset
 from satseg.evaluation import fitting
-from satseg.evaluation.counting import Comparison
+from satseg.evaluation.objects import ObjectComparison
 from satseg.evaluation.summary import Score
 from satseg.model.model import Model
 from satseg.workflows.networks import Fold
@@ -24,7 +23,9 @@ class ObjectRecording:
         detector = self._model(Tuning({})).detector(fold.held_out.options)
         self._found = fold.held_out.candidates(detector, data)
         compared = (
-            Comparison(found, data, scene_id, config.classes or (), fold.held_out.regions[scene_id])
+            ObjectComparison(
+                found, data, scene_id, config.classes or (), fold.held_out.regions[scene_id]
+            )
             for scene_id, found in self._found.items()
         )
         self.counts = np.sum(
@@ -38,14 +39,11 @@ class ObjectRecording:
         return tuning.model(self._fold.members, self._config, self._fold.layout)
 
 
-def tune_thresholds(recordings: Sequence[ObjectRecording], config: Config) -> Tuning:
+def tune_objects(recordings: Sequence[ObjectRecording], config: Config) -> Tuning:
     """A threshold that the config states stays as it is."""
-    tuning = Tuning(config.rules)
-    if not (config.tune and recordings):
-        return tuning
-    fitted = fitting.object_thresholds(np.sum([own.counts for own in recordings], axis=0))
-    decoding, rules = Decoding(rules=config.rules), {}
-    for name, threshold in zip(config.classes or (), fitted, strict=True):
-        rule = decoding.rule(name)
-        rules[name] = rule.model_copy(update={"threshold": rule.threshold or threshold})
-    return replace(tuning, rules=rules)
+    decoding = Decoding(rules=config.rules)
+    if config.tune and recordings:
+        fitted = fitting.object_thresholds(np.sum([own.counts for own in recordings], axis=0))
+        levels = zip(config.classes or (), fitted, strict=True)
+        decoding = decoding.with_thresholds({n: decoding.rule(n).threshold or p for n, p in levels})
+    return Tuning(decoding.rules)

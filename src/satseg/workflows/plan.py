@@ -21,9 +21,9 @@ from satseg.model.value_range import require_one_depth
 from satseg.training.setup import typical_pixel_size_m
 from satseg.training.transfer import inherited_settings
 from satseg.vectors.cleanup import Cleanup
-from satseg.workflows.choices import Planner
 from satseg.workflows.networks import TUNING_SHARES
-from satseg.workflows.object_choices import ObjectPlanner
+from satseg.workflows.object_planner import ObjectPlanner
+from satseg.workflows.planner import Planner
 
 log = logging.getLogger(__name__)
 
@@ -88,8 +88,9 @@ def make_plan(config: Config, data: Dataset, split: Split, processes: int = 1) -
         "band_rules": _band_rules(config, classes, data, scenes[0]),
         "tune": _tunes(config, data, split),
     }
-    fitted = ["tune = true: there are objects enough to fit thresholds on some that are held out"]
-    reasons = [*whole.reasons, *fitted * (changes["tune"] is True and not config.tune)]
+    reasons = list(whole.reasons)
+    if changes["tune"] and not config.tune:
+        reasons.append("tune = true: there are objects enough to fit thresholds on held-out ones")
     return Plan(whole.config.model_copy(update=changes), reasons)
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from satseg.core.errors import InputError
+from satseg.core.errors import would_replace
 from satseg.core.types import PathLike
 from satseg.datasets.dataset import Dataset, Selection
 from satseg.datasets.opening import Data, open_dataset
@@ -40,17 +40,15 @@ def predict(
     )
     dataset = open_dataset(data, layout=combined.spec.layout)
     chosen = Scenes.chosen(combined, dataset, scenes)
-    _protect(list(map(job.path, chosen.good)), dataset)
+    _refuse_replacing(list(map(job.path, chosen.good)), dataset)
     chosen.run(job, cluster)
     chosen.raise_failures()
     return Path(out)
 
 
-def _protect(paths: list[Path], data: Dataset) -> None:
+def _refuse_replacing(paths: list[Path], data: Dataset) -> None:
     """Outputs are named like images and masks, so only earlier predictions may be replaced."""
     inputs = {Path(file).resolve() for file in data.input_files}
     for path in paths:
         if path.exists() and (path.resolve() in inputs or provenance_of(path) is None):
-            raise InputError(
-                f"{path} is no prediction, and would be overwritten. Choose another --out."
-            )
+            raise would_replace(path, "no prediction")

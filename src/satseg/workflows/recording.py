@@ -16,8 +16,8 @@ from satseg.core.rules import Decoding, Rule
 from satseg.core.types import Array
 from satseg.datasets.dataset import Dataset
 from satseg.evaluation import fitting
-from satseg.evaluation.overlay import Overlay
-from satseg.evaluation.results import raster_outcome
+from satseg.evaluation.areas import AreaComparison
+from satseg.evaluation.results import from_rasters
 from satseg.evaluation.summary import Score
 from satseg.model.member import Member
 from satseg.model.model import Model
@@ -75,13 +75,13 @@ class Recording:
         return self.fold.held_out.score_areas(self._replay(tuning), self._data)
 
     def areas_by_size(self, tuning: Tuning, classes: Sequence[str]) -> Array:
-        """As (class, size): the shared and predicted areas, and the true area under size 0."""
+        """As (class, 3, size): the shared, predicted and true area, the last all under size 0."""
         areas = np.zeros((len(classes), 3, len(fitting.MIN_AREAS_PX)))
         with scratch_folder() as folder:
             self.fold.held_out.predict(self._replay(tuning), self._data, folder)
-            outcome = raster_outcome(folder, self._data, PolygonOptions())
+            outcome = from_rasters(folder, self._data, PolygonOptions())
             for scene_id, region in self.fold.held_out.regions.items():
-                overlay = Overlay(outcome, self._data, scene_id, classes, region)
+                overlay = AreaComparison(outcome, self._data, scene_id, classes, region)
                 areas += [overlay.weight * _areas_by_size(overlay, name) for name in classes]
         return areas
 
@@ -135,9 +135,9 @@ def record(folds: Sequence[Fold], data: Dataset, config: Config, folder: Path) -
     ]
 
 
-def _areas_by_size(overlay: Overlay, name: str) -> Array:
+def _areas_by_size(overlay: AreaComparison, name: str) -> Array:
     """An object's size is that of all of it, also where only a part lies on known ground."""
-    objects, pixel_area = overlay.objects[name], abs(overlay.grid.transform.determinant)
+    objects, pixel_area = overlay.objects[name], overlay.grid.pixel_area
     sizes = np.digitize(shapely.area(objects) / pixel_area, fitting.MIN_AREAS_PX) - 1
     areas, true = np.zeros((3, len(fitting.MIN_AREAS_PX))), overlay.true[name]
     areas[2, 0] = total_area(true)

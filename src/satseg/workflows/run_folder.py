@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,14 +48,24 @@ class RunFolder:
             self.team.decide(lambda: scratch and stack.enter_context(workspace(scratch, self.path)))
             yield scratch if self.team.is_leader else None
 
-    def earlier_work(self, request: Request) -> dict[str, Any] | None:
-        """The saved plan or, if the run is finished, its metrics. Another run's are refused."""
-        if self.path is None:
-            return None
-        saved = self.load(_PLAN) or self.team.decide(self._metrics)
-        if saved and (changes := differences(saved["request"], request)):
-            raise InputError(f"{self.path} holds another run: {changes}. {_REMEDY}")
+    def saved_plan(self, request: Request) -> dict[str, Any] | None:
+        """That of this run, if it is unfinished. Another run's is refused."""
+        if saved := self.load(_PLAN):
+            self._require_same(saved["request"], request)
         return saved
+
+    def finished_model(self, request: Request) -> Model | None:
+        """That of this run, if it is finished. Another run's is refused."""
+        if (
+            self.path is None
+            or self.load(_PLAN)
+            or not (metrics := self.team.decide(self._metrics))
+        ):
+            return None
+        self._require_same(metrics["request"], request)
+        self.team.decide(self._forget)
+        model, tallies = self.team.decide(partial(load_model, self.path)), metrics.get("tallies")
+        return replace(model, score=tallies and Score.from_tallies(tallies))
 
     def begin(self, request: Request, plan: dict[str, Any]) -> None:
         """An older model stays until the new one replaces it."""
@@ -106,13 +117,9 @@ class RunFolder:
 
         self.team.decide(write)
 
-    def finished_model(self, metrics: dict[str, Any]) -> Model:
-        self.team.decide(self._forget)
-        tallies = metrics.get("tallies")
-        return replace(
-            self.team.decide(lambda: load_model(self.path or "")),
-            score=tallies and Score.from_tallies(tallies),
-        )
+    def _require_same(self, saved: Request, asked: Request) -> None:
+        if changes := differences(saved, asked):
+            raise InputError(f"{self.path} holds another run: {changes}. {_REMEDY}")
 
     def _metrics(self) -> dict[str, Any] | None:
         assert self.path

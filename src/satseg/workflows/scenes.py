@@ -56,8 +56,8 @@ class Scenes:
             job.forget_blocks(scene)
         total_px = sum(scene.grid.window.size for scene in todo)
         with progress_bar(total=total_px, desc="predicting", unit="px", unit_scale=True) as bar:
-            spread = run_on_cluster if cluster.is_wanted else _run_here
-            for scene, result in spread(job, todo, cluster, bar.update):
+            spread = partial(run_on_cluster, cluster) if cluster.is_wanted else _run_here
+            for scene, result in spread(job, todo, bar.update):
                 with self._trying(scene.id):
                     skipped += not result()
         with suppress(OSError):  # it stays while it holds the blocks of an unfinished scene
@@ -75,7 +75,7 @@ class Scenes:
             ]
             others = list(self.failures)[_MOST_CAUSES:]
             raise InputError(
-                f"{len(self.failures)} failed and {len(self.good)} of the scenes are done:"
+                f"{len(self.failures)} of {len(self.failures) + len(self.good)} scenes failed:"
                 + "".join(causes[:_MOST_CAUSES])
                 + f"\n  also: {listing(others, len(others))}" * bool(others)
             )
@@ -93,7 +93,7 @@ class Scenes:
             self.good.pop(scene_id, None)
 
 
-def _run_here(job: Job, scenes: Sequence[Scene], cluster: Cluster, advance: Advance) -> Results:
+def _run_here(job: Job, scenes: Sequence[Scene], advance: Advance) -> Results:
     def run(scene: Scene) -> bool:
         size = scene.grid.window.size
         if not (was_open := job.run(scene, lambda share: advance(int(share * size)))):

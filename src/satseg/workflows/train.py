@@ -62,7 +62,7 @@ def train(
     chosen = chosen_config(dataset, config, settings)
     folder = None if out is None else Path(out)
     if folder:
-        _protect_inputs(folder, config, chosen)
+        _refuse_replacing_inputs(folder, config, chosen)
     split = dataset.split(validation, scenes)
     with join_team() as team, torch.random.fork_rng(devices=[]), bounded_cache(_GDAL_CACHE_MB):
         run = RunFolder(folder, team)
@@ -70,15 +70,15 @@ def train(
             request = team.decide(
                 lambda: describe_request(chosen, dataset, split) if folder else {}
             )
-            saved = None if overwrite else run.earlier_work(request)
-            if saved and "training" in saved:
+            if not overwrite and (finished := run.finished_model(request)):
                 log.info("%s is finished already; --overwrite trains it again", folder)
-                return run.finished_model(saved)
+                return finished
+            saved = None if overwrite else run.saved_plan(request)
             if saved is None:
                 saved = team.decide(lambda: _plan_state(chosen, dataset, split, team.size))
                 run.begin(request, saved)
-            settings = saved["config"] | chosen.model_dump(include=MACHINE_KEYS)
-            plan = Plan(Config.parse(settings, "the saved plan"), saved["reasons"])
+            on_this_machine = saved["config"] | chosen.model_dump(include=MACHINE_KEYS)
+            plan = Plan(Config.parse(on_this_machine, "the saved plan"), saved["reasons"])
             return _train(
                 Networks(dataset, split, plan.config, started, run), plan, request, scratch
             )
@@ -97,44 +97,58 @@ def _train(networks: Networks, plan: Plan, request: Request, scratch: Path | Non
     except (InputError, MissingError):
         run.abandon_if_empty()
         raise
-    # A scene cut into blocks counts as trained on, but its held-out regions are not.
     inherited: dict[str, Role] = dict.fromkeys(sorted(learnt_scenes(config)), "train")
     roles = _roles(data, split, networks.pseudo_labelled) | inherited
-
-    members = [member for fold in networks.folds for member in fold.members]
-
-    def assembled(tuning: Tuning) -> Model:
-        return _with_roles(tuning.model(members, config, networks.folds[0].layout), roles)
-
-    def tuned() -> tuple[Tuning, Score | None]:
-        try:
-            with scratch_folder(scratch) as folder:
-                return tune_and_cross_validate(networks.folds, data, config, folder)
-        except Exception:
-            if run.path:  # a failure that repeats itself must not cost the networks
-                assembled(Tuning(config.rules)).save(run.path / LAST_GOOD_FILE)
-                log.warning("the untuned model is %s", run.path / LAST_GOOD_FILE)
-            raise
-
-    tuning, out_of_fold = run.team.decide(tuned)
-    model = assembled(tuning)
+    tuning, out_of_fold = run.team.decide(lambda: _tuned(networks, roles, scratch))
+    model = _assembled(networks, tuning, roles)
     run.store_model(model, plan.to_toml())
     if config.tune:
         _announce_tuning(model, config)
+    # A scene cut into blocks counts as trained on, but its held-out regions are not.
     scored, evidence = _validate(_with_roles(model, inherited), networks, scratch)
-    if folder := run.path:
-        losses = [record["losses"] for record in networks.records]
-        told: dict[str, Any] = {
-            "losses": losses,
-            "reasons": plan.reasons,
-            "config": config.to_toml(),
-        }
-        page = folder / REPORT_FILE, folder.resolve().name, scored, evidence
-        run.team.decide(lambda: write_report(*page, out_of_fold=out_of_fold, **told))
+    run.team.decide(lambda: _report(networks, plan, scored, out_of_fold, evidence))
     run.finish(_metrics(plan, networks, scored, out_of_fold) | {"request": request})
     if out_of_fold:
         log.info("out of fold, one fold's networks at a time: %s", out_of_fold)
     return replace(model, score=scored or out_of_fold)
+
+
+def _assembled(networks: Networks, tuning: Tuning, roles: dict[str, Role]) -> Model:
+    members = [member for fold in networks.folds for member in fold.members]
+    return _with_roles(tuning.model(members, networks.config, networks.folds[0].layout), roles)
+
+
+def _tuned(
+    networks: Networks, roles: dict[str, Role], scratch: Path | None
+) -> tuple[Tuning, Score | None]:
+    try:
+        with scratch_folder(scratch) as folder:
+            return tune_and_cross_validate(networks.folds, networks.data, networks.config, folder)
+    except Exception:
+        if run := networks.run.path:  # a failure that repeats itself must not cost the networks
+            _assembled(networks, Tuning(networks.config.rules), roles).save(run / LAST_GOOD_FILE)
+            log.warning("the untuned model is %s", run / LAST_GOOD_FILE)
+        raise
+
+
+def _report(
+    networks: Networks,
+    plan: Plan,
+    scored: Score | None,
+    out_of_fold: Score | None,
+    evidence: Evidence,
+) -> None:
+    if run := networks.run.path:
+        write_report(
+            run / REPORT_FILE,
+            run.resolve().name,
+            scored,
+            evidence,
+            out_of_fold=out_of_fold,
+            losses=[record["losses"] for record in networks.records],
+            reasons=plan.reasons,
+            config=plan.config.to_toml(),
+        )
 
 
 def _validate(
@@ -148,11 +162,12 @@ def _validate(
     parts = list(filter(None, team.gather(lambda: own.score(model, networks.data, scratch, watch))))
     for part in team.gather(lambda: seen):
         evidence.join(part)
-    fresh = [part for part in parts if not part.is_training_ground]
-    return Score.joined(fresh or parts) if parts else None, evidence
+    fresh = [replace(part, trained_on=None) for part in parts if not part.is_training_ground]
+    trained = [part if part.is_training_ground else part.trained_on for part in parts]
+    return Score.by_role(fresh, list(filter(None, trained))) if parts else None, evidence
 
 
-def _protect_inputs(run: Path, source: object, config: Config) -> None:
+def _refuse_replacing_inputs(run: Path, source: object, config: Config) -> None:
     if isinstance(source, str | Path):
         refuse_overwriting(run / CONFIG_FILE, [source])
     parents = filter(None, (member.start_from for member in config.member_configs()))
@@ -170,14 +185,13 @@ def _quiet_unless(speaks: bool) -> Iterator[None]:
 
 
 def _announce(plan: Plan, data: Dataset, split: Split) -> None:
-    in_blocks = any(region is not None for region in split.validation.values())
     log.info("inputs: %s", listing(plan.config.inputs or (), 32))
     log.info("classes: %s", listing(plan.config.classes or ()))
     if unlabelled := sorted(set(data) - set(data.labelled_ids)):
         fate = "pseudo-labelled where predicted" if plan.config.pseudo_labels else "not used"
         log.info("unlabelled, so %s: %s", fate, listing(unlabelled, 8))
     log.info("training scenes: %s", listing(split.train, 4))
-    log.info("held out: %s%s", "blocks of " * in_blocks, listing(split.validation, 8))
+    log.info("held out: %s", split.held_out_in_words)
     for reason in plan.reasons:
         log.info("plan: %s", reason)
 

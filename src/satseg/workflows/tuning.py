@@ -18,7 +18,7 @@ from satseg.evaluation.summary import Score
 from satseg.model.blend import geometric_mean
 from satseg.training.setup import typical_pixel_size_m
 from satseg.workflows.networks import Fold
-from satseg.workflows.object_tuning import ObjectRecording, tune_thresholds
+from satseg.workflows.object_tuning import ObjectRecording, tune_objects
 from satseg.workflows.recording import Recording, Tuning, record
 
 _MOST_PIXELS_A_CLASS = 100_000
@@ -32,7 +32,7 @@ def tune_and_cross_validate(
     """The tuning that all folds suggest, and their score."""
     if config.task == "detection":
         found = [ObjectRecording(fold, data, config) for fold in folds if fold.held_out.regions]
-        return _fitted(found, partial(tune_thresholds, config=config))
+        return _fitted(found, partial(tune_objects, config=config))
     return _fitted(record(folds, data, config, scratch), partial(tune, data=data, config=config))
 
 

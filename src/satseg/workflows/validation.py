@@ -18,7 +18,7 @@ from satseg.core.objects import Objects
 from satseg.core.types import Geometries, PathLike
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Regions
-from satseg.evaluation.counting import Comparison
+from satseg.evaluation.objects import ObjectComparison
 from satseg.evaluation.score import Watcher, score_result
 from satseg.evaluation.summary import Score
 from satseg.model.detector import Detector, above
@@ -91,13 +91,11 @@ class Validation:
         levels, by_role = model.thresholds(), defaultdict(list)
         for scene_id, found in candidates.items():
             place = data, scene_id, model.classes, self.regions[scene_id]
-            compared = Comparison(above(found, levels), *place, found)
+            compared = ObjectComparison(above(found, levels), *place, found)
             by_role[model.role(data[scene_id]) == "train"].append(compared.score())
             if watch:
                 watch(compared)
-        return replace(
-            Score.joined(by_role[False] or by_role[True]), is_training_ground=not by_role[False]
-        )
+        return Score.by_role(by_role[False], by_role[True])
 
     def planned(
         self, member: Member, data: Dataset, allowed_s: float, *, copies: int, passes: int
@@ -146,9 +144,8 @@ def _region_to_predict(
     data: Dataset, scene_id: str, region: Geometries | None
 ) -> Geometries | None:
     """The scored ground in the scene's coordinates, if it is not all of it."""
-    known, grid = data.labels.truth(scene_id).within(region).known, data[scene_id].grid
-    from_labels = grid.transform @ ~data.labels.placement(scene_id, grid)
-    return None if known is None else apply_affine(known, from_labels)
+    known = data.labels.truth(scene_id).within(region).known
+    return None if known is None else apply_affine(known, ~data.labels.from_scene(data[scene_id]))
 
 
 def _pixels_seen(member: Member, data: Dataset, scene_id: str, region: Geometries | None) -> int:

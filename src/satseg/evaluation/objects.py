@@ -11,12 +11,12 @@ from satseg.core.types import Array, Geometries
 from satseg.datasets.dataset import Dataset
 from satseg.evaluation.fitting import OBJECT_THRESHOLDS
 from satseg.evaluation.matching import Pairs, count_matches, match, pairs_within
-from satseg.evaluation.results import with_imagery
 from satseg.evaluation.summary import ObjectScore
 from satseg.vectors.geometry import as_array
+from satseg.vectors.validity import with_imagery
 
 
-class Comparison:
+class ObjectComparison:
     """Objects of `classes` whose centres lie on labelled ground, and in `region`.
 
     `candidates` are those that `found` was chosen from, by their scores.

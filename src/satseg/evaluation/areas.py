@@ -9,7 +9,7 @@ from satseg.core.grid import Grid, apply_affine
 from satseg.core.types import Array, Geometries
 from satseg.datasets.dataset import Dataset
 from satseg.evaluation import fitting
-from satseg.evaluation.results import Outcome
+from satseg.evaluation.results import AreaResult
 from satseg.evaluation.summary import Score
 from satseg.imagery.scene import Scene
 from satseg.vectors.class_maps import strips
@@ -19,12 +19,12 @@ from satseg.vectors.rasterize import Coverage
 _PIXELS_FOR_A_CURVE = 250_000
 
 
-class Overlay:
+class AreaComparison:
     """The polygons of `classes` on the ground that counts, in the labels' coordinates."""
 
     def __init__(
         self,
-        outcome: Outcome,
+        outcome: AreaResult,
         data: Dataset,
         scene_id: str,
         classes: Sequence[str],
@@ -35,7 +35,7 @@ class Overlay:
         if not data.labels.scores_nodata:
             grid = data[scene_id].grid
             truth = truth.within(outcome.seen(scene_id))
-            self.weight = grid.pixel_size**2 / abs(grid.transform.determinant)
+            self.weight = grid.pixel_size**2 / grid.pixel_area
         self.known, self.objects = truth.known, outcome.polygons(scene_id)
         self.true = {name: clip(truth.of(name), self.known) for name in classes}
         self.found = {n: clip(self.objects.get(n, as_array()), self.known) for n in classes}
@@ -86,4 +86,4 @@ class Overlay:
                     own += fitting.areas_by_threshold(
                         chances[name].ravel() / found.certain, covered, known
                     )
-        return fitting.THRESHOLDS, areas * step**2 * self.weight * abs(grid.transform.determinant)
+        return fitting.THRESHOLDS, areas * step**2 * self.weight * grid.pixel_area

@@ -58,7 +58,7 @@ class Planner:
             self.choose_sampling()
             self.choose_schedule()
             self.choose_snapshots()
-        self.check_frozen_start()
+        self.drop_needless_freezing()
         settled = {"plan": False, "depth": self.config.depth or DEPTH}
         return self.config.model_copy(update=settled), self.reasons
 
@@ -137,16 +137,17 @@ class Planner:
 
     def choose_snapshots(self) -> None:
         """Only for coarse pixels, on which several networks still predict quickly."""
-        if self.config.downscale <= 1 or self._networks > 1 or self._is_stated("snapshots"):
-            return
-        for_ground = self._passes(self.config.downscale) / _PASSES_A_SNAPSHOT
-        if (
-            count := int(min(for_ground, self._budget_px / _LEAST_SNAPSHOT_PX, _MOST_SNAPSHOTS))
-        ) > 1:
+        if self.config.downscale > 1:
+            self._choose_fresh_snapshots(_PASSES_A_SNAPSHOT, _LEAST_SNAPSHOT_PX)
+
+    def _choose_fresh_snapshots(self, passes_each: float, least_px_each: float) -> None:
+        for_ground = self._passes(self.config.downscale) / passes_each
+        count = int(min(for_ground, self._budget_px / least_px_each, _MOST_SNAPSHOTS))
+        if count > 1 and self._networks == 1 and not self._is_stated("snapshots"):
             reason = "one long schedule would learn so little ground by heart"
             self._set(reason, snapshots=count, fresh_snapshots=True)
 
-    def check_frozen_start(self) -> None:
+    def drop_needless_freezing(self) -> None:
         has_learnt = self.config.start_from or (self._has_encoder and self.config.pretrained)
         if self.config.frozen_share and not has_learnt:
             self.config = self.config.model_copy(update={"frozen_share": 0})

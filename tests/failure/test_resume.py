@@ -223,3 +223,16 @@ def test_a_full_disk_is_an_error_and_spoils_nothing(
     ):
         write()
     assert visible_files(tmp_path) == before
+
+
+def test_small_scenes_side_by_side_give_what_each_does_alone(town_run, tmp_path):
+    for number in range(7):
+        write_tif(tmp_path / f"images/{number}.tif", roofs(number)[0], names=BANDS)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    satseg.predict(town_run, tmp_path / "images", tmp_path / "together")
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(threads)
+    for number in range(7):
+        satseg.predict(town_run, tmp_path / "images", tmp_path / "alone", scenes=str(number))
+    assert visible_files(tmp_path / "together") == visible_files(tmp_path / "alone")

@@ -35,7 +35,9 @@ def imagery_facts(scenes: Sequence[Scene]) -> dict[str, str]:
     shapes = (_span([grid.shape[axis] for grid in grids], "d") for axis in (0, 1))
     return {
         "bands": listing(first.bands, 32),
-        "files": "; ".join(files),
+        "files": "; ".join(
+            kind if n == 1 else f"{n} of {kind}" for kind, n in Counter(files).items()
+        ),
         "size": "{} rows, {} columns".format(*shapes)
         + f"; {sum(g.window.size for g in grids) / 1e6:,.1f} Mpx in all",
         "pixel size": f"{_span(sizes, '.3g')} m" if sizes else "unknown",

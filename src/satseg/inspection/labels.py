@@ -62,7 +62,7 @@ def rare_classes(data: Dataset, split: Split) -> Iterator[Finding]:
 
 def labels_outside(data: Dataset) -> Iterator[Finding]:
     if places := data.labels.outside_scenes():
-        problem = f"{len(places):,} labels lie outside the imagery: {listing(places, 4)}."
+        problem = f"These labels lie outside the imagery: {listing(places, 4)}."
         yield Finding(
             "labels-outside", problem, "They are left out. Check their CRS, or add the imagery."
         )

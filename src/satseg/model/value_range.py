@@ -38,10 +38,12 @@ def measure_levels(
 def sample_values(scene: Scene, inputs: Sequence[str]) -> Array:
     """Valid pixels as (input, pixel) from windows all over the scene. There may be none."""
     corners = np.random.default_rng(0).random((_TRIES, 2)) * scene.grid.shape
+    places = list(
+        dict.fromkeys(map(tuple, corners.astype(int) // _SAMPLE_SIDE_PX * _SAMPLE_SIDE_PX))
+    )
     samples = []
-    for top, left in dict.fromkeys(
-        map(tuple, corners.astype(int) // _SAMPLE_SIDE_PX * _SAMPLE_SIDE_PX)
-    ):
+    # From the top down, since a JPEG is decoded again for each step back.
+    for top, left in sorted(places[:_SAMPLES]) + places[_SAMPLES:]:
         window = slice(top, top + _SAMPLE_SIDE_PX), slice(left, left + _SAMPLE_SIDE_PX)
         raster = scene.read(inputs, window)
         samples.append(raster.array[:, raster.valid])

@@ -49,7 +49,9 @@ def predict_tiled(
         return image[window.slices]
 
     top, left, side = shape[0] // 2, shape[1] // 2, min(tile_px, _SAMPLE_PX)
-    sample = read_mirrored(read, tiling.context(Window(top, left, top + side, left + side)), shape)
+    sample = read_mirrored(
+        read, tiling.context(Window(top, left, top + side, left + side), shape), shape
+    )
     assert sample is not None
     hardware = choose_hardware(module, device, precision)
     forward, hardware = optimised_if_faithful(module, hardware, sample[None])

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _ACTIVATION_BYTES_PER_PX = 2000  # generous for a U-Net; a retry covers hungrier networks
 _MOST_TILES_A_BATCH = 32
+_FRAME_PX = 8  # of zeros round an image, which is enough to show where it ends
 
 Tile = tuple[Window, Array | None]
 """A window and its maps as (channel, row, column), or None where the tile was skipped."""
@@ -46,9 +47,11 @@ class Tiling:
         )
         return on_tiles.overlap(whole).blocks(side, side)
 
-    def context(self, core: Window) -> Window:
+    def context(self, core: Window, shape: Shape) -> Window:
         """What the network sees of a tile: its margins, rounded up to a size that it takes."""
         seen = core.grown(self.margin_px)
+        if not self.mirrored:
+            seen = seen.overlap(Window.covering(shape).grown(_FRAME_PX))
         rows, columns = (-(-side // self.multiple) * self.multiple for side in seen.shape)
         return Window(seen.top, seen.left, seen.top + rows, seen.left + columns)
 
@@ -74,14 +77,14 @@ def predict_tiles(
 
     def prepare(core: Window) -> tuple[Window, Tensor | None]:
         padded = read_mirrored if tiling.mirrored else _read_framed
-        return core, padded(read, tiling.context(core), shape)
+        return core, padded(read, tiling.context(core, shape), shape)
 
     runner = _Runner(network, batch_size)
     prepared = map_ahead(prepare, tiling.cores(shape, within), ahead=batch_size)
     while batch := list(islice(prepared, runner.batch_size)):
         maps = runner.run(tile for _, tile in batch if tile is not None)
         for core, tile in batch:
-            kept = core.within(tiling.context(core)).slices
+            kept = core.within(tiling.context(core, shape)).slices
             yield core, None if tile is None else next(maps)[kept]
 
 

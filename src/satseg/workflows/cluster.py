@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
@@ -26,7 +26,7 @@ from satseg.workflows.jobs import WORK_FOLDER, Job
 
 Advance = Callable[[int], object]
 """Is told of finished pixels."""
-Results = Iterator[tuple[Scene, Callable[[], bool]]]
+Results = Generator[tuple[Scene, Callable[[], bool]], None, None]
 """Each scene, with a call that gives the result of `Job.run` or raises its error."""
 
 LOCAL_CLUSTER: dict[str, Any] = {

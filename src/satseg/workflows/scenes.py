@@ -3,17 +3,23 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+import torch
+
 from satseg.core.errors import InputError, OutputError, SatsegError, listing
+from satseg.core.geotiff import bounded_cache
 from satseg.core.progress import progress_bar
 from satseg.core.rules import Role
+from satseg.core.threads import WORKERS
 from satseg.core.types import PathLike
 from satseg.datasets.dataset import Dataset, Selection
 from satseg.imagery.scene import Scene
 from satseg.model.model import Model, combine, load_model
+from satseg.nets.hardware import choose_device
 from satseg.workflows.cluster import Advance, Cluster, Results, run_on_cluster
 from satseg.workflows.jobs import WORK_FOLDER, Job
 
@@ -21,6 +27,7 @@ log = logging.getLogger(__name__)
 
 Models = Model | PathLike | Sequence[Model | PathLike]
 _MOST_CAUSES = 10
+_SMALL_SCENE_PX, _SCENES_A_LANE = 4_200_000, 3
 
 
 def open_models(models: Models) -> Model:
@@ -57,9 +64,10 @@ class Scenes:
         total_px = sum(scene.grid.window.size for scene in todo)
         with progress_bar(total=total_px, desc="predicting", unit="px", unit_scale=True) as bar:
             spread = partial(run_on_cluster, cluster) if cluster.is_wanted else _run_here
-            for scene, result in spread(job, todo, bar.update):
-                with self._trying(scene.id):
-                    skipped += not result()
+            with closing(spread(job, todo, bar.update)) as results:
+                for scene, result in results:
+                    with self._trying(scene.id):
+                        skipped += not result()
         with suppress(OSError):  # it stays while it holds the blocks of an unfinished scene
             (job.folder / WORK_FOLDER).rmdir()
         if skipped:
@@ -101,7 +109,23 @@ def _run_here(job: Job, scenes: Sequence[Scene], advance: Advance) -> Results:
         return was_open
 
     _ = job.engine  # a wrong device is no fault of a scene either
-    return ((scene, partial(run, scene)) for scene in scenes)
+    threads = torch.get_num_threads()
+    lanes = min(threads, WORKERS) if choose_device(job.options.device).type == "cpu" else 1
+    is_small = all(scene.grid.window.size <= _SMALL_SCENE_PX for scene in scenes)
+    if not (is_small and len(scenes) >= _SCENES_A_LANE * lanes > _SCENES_A_LANE):
+        yield from ((scene, partial(run, scene)) for scene in scenes)
+        return
+    # Much of a small scene's work is for one core, so several scenes go side by side.
+    pool = ThreadPoolExecutor(
+        lanes, initializer=torch.set_num_threads, initargs=(threads // lanes,)
+    )
+    try:
+        with bounded_cache():
+            futures = [pool.submit(run, scene) for scene in scenes]
+            yield from ((scene, own.result) for scene, own in zip(scenes, futures, strict=True))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
 
 
 def _roles(model: Model, data: Dataset) -> dict[str, Role]:

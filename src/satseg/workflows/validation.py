@@ -152,6 +152,6 @@ def _pixels_seen(member: Member, data: Dataset, scene_id: str, region: Geometrie
     grid, wanted = member.grid(data[scene_id]), _region_to_predict(data, scene_id, region)
     return sum(
         seen.size
-        for seen in map(member.tiling.context, member.tiling.cores(grid.shape))
+        for seen in (member.tiling.context(c, grid.shape) for c in member.tiling.cores(grid.shape))
         if wanted is None or shapely.intersects(wanted, grid.outline(seen)).any()
     )

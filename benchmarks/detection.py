@@ -6,7 +6,6 @@ DATA is the name of a real set, or a path. Both learn from the same scenes for t
 import logging
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -27,30 +26,30 @@ def compare(data, minutes, run):
     steps = peer.fit(split.train, minutes)
     scenes = [data[scene_id] for scene_id in split.validation]
 
-    def ours():
-        with tempfile.TemporaryDirectory() as folder:
-            satseg.detect(model, data, Path(folder, "found.gpkg"), scenes="validation")
-
-    seconds, begun = race(ours)[0][0], time.perf_counter()
-    found = [peer.detect(scene) for scene in scenes]
-    peer_seconds = time.perf_counter() - begun
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "found.gpkg")
+        (seconds, peer_seconds), (_, found) = race(
+            lambda: satseg.detect(model, data, out, scenes="validation", overwrite=True),
+            lambda: list(map(peer.detect, scenes)),
+        )
+        ours = satseg.score(out, data).pooled
     compared = (
         ObjectComparison(own, data, scene.id, model.classes, split.validation[scene.id])
         for own, scene in zip(found, scenes, strict=True)
     )
     # The peer gets the threshold that is best on the very scenes that score it.
     counts = sum(own.counts_by_threshold(PEER_THRESHOLDS) for own in compared).sum(axis=0)
-    best = max(map(model.score.pooled._make, counts), key=lambda own: own.jaccard)
+    best = max(map(ours._make, counts), key=lambda own: own.jaccard)
     mpx = sum(scene.grid.window.size for scene in scenes) / 1e6
     print(
         "| detector | Jaccard | F1 | precision | recall | seconds | Mpx/s |\n" + "| --- " * 7 + "|"
     )
     for name, own, took in (
-        ("satseg", model.score.pooled, seconds),
+        ("satseg", ours, seconds),
         (f"Faster R-CNN, {steps} steps", best, peer_seconds),
     ):
         figures = (f"{value:.3f}" for value in (own.jaccard, own.f1, own.precision, own.recall))
-        print("|", " | ".join([name, *figures, f"{took:.1f}", f"{mpx / took:.2f}"]), "|")
+        print("|", " | ".join([name, *figures, f"{took:.2f}", f"{mpx / took:.2f}"]), "|")
 
 
 def matching():

@@ -12,6 +12,8 @@ import satseg
 import satseg.nets.build
 from satseg.core.errors import MissingError
 from satseg.nets.build import build_network, output_layer
+from satseg.nets.hardware import choose_hardware
+from satseg.nets.inference import _optimised_copy
 from satseg.nets.layers import FastElu, Merge
 from satseg.nets.losses import jaccard_loss
 from satseg.nets.unet import UNet
@@ -166,3 +168,13 @@ def test_with_no_hub_and_no_cache_the_default_weights_fail_without_retries(tmp_p
         )
     assert "MissingError: cannot fetch ImageNet weights" in result.stderr
     assert "Retry" not in result.stderr
+
+
+def test_folding_an_encoders_batch_norms_changes_nothing():
+    network = build_network("lean-unet", None, 4, ["red"], 2, pretrained=False, depth=4)
+    tiles = torch.randn(2, 1, 32, 32, generator=torch.Generator().manual_seed(0))
+    for _ in range(5):
+        network(3 * tiles + 1)  # moves the statistics from where they start
+    folded = _optimised_copy(network, choose_hardware(network, "cpu", "float32"))
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in folded.modules())
+    assert torch.allclose(folded(tiles), network.eval()(tiles), atol=1e-4)

@@ -115,3 +115,11 @@ def test_an_offset_planted_in_real_labels_is_found(real_data, tmp_path):
     for scene in data.values():
         roll(scene.files[0].path, 0, 3)
     assert "left" in problems(folder, "label-offset")[0]
+
+
+def test_a_truncated_scene_does_not_stop_the_other_checks(town, tmp_path):
+    town = shutil.copytree(town, tmp_path / "town")
+    (town / "images/a.tif").write_bytes((town / "images/a.tif").read_bytes()[:30_000])
+    moved = geopandas.read_file(town / "labels.gpkg").translate(0, 3)
+    found = satseg.inspect(with_labels(town, tmp_path / "l.gpkg", moved))
+    assert [finding.kind for finding in found.findings] == ["unreadable", "label-offset"]

@@ -34,7 +34,7 @@ def test_plots_put_things_where_they_are_on_the_map(town_data):
 def test_everything_has_a_summary_in_which_names_stay_text(town_data, town_model):
     raster = prediction({"<b>$^$": np.eye(9, dtype=np.float32)})
     scene, found = town_data["a"], satseg.polygonize(raster)
-    for thing in (scene, scene.read("ndvi"), raster, found, town_data):
+    for thing in (scene, scene.read("ndvi"), raster, found, town_data, town_model):
         assert "<img" in thing._repr_html_()
         assert "<b>" not in thing._repr_html_()
     assert "roof" in town_model._repr_html_()

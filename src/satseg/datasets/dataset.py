@@ -117,7 +117,10 @@ class Dataset(Mapping[str, Scene]):
 
     def without(self, ids: Container[str]) -> Self:
         paths = [{i: path for i, path in own.items() if i not in ids} for own in self._paths]
-        return type(self)(self.description, self.root, paths, self._training)
+        held_out = self.description.validation
+        kept = held_out and tuple(scene_id for scene_id in held_out if scene_id not in ids)
+        description = self.description.model_copy(update={"validation": kept})
+        return type(self)(description, self.root, paths, self._training)
 
     def split(self, validation: Selection = None, scenes: Selection = None) -> Split:
         """Training and validation ground, from the labelled ones of `scenes`.

@@ -1,6 +1,6 @@
 """Running every check on a data set."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -9,6 +9,7 @@ import numpy as np
 
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.types import PathLike
+from satseg.core.window import Window
 from satseg.datasets.dataset import Dataset, Selection
 from satseg.datasets.opening import Data, open_dataset
 from satseg.imagery.scene import Scene
@@ -16,7 +17,7 @@ from satseg.inspection import alignment, imagery, labels
 from satseg.inspection.findings import Finding, Inspection
 from satseg.views.pictures import glimpse, middle
 
-_SAMPLED_SCENES = 12
+_SAMPLED_SCENES, _ENDS_READ = 12, 200
 _DETAIL_PX = 256
 
 
@@ -34,7 +35,7 @@ def inspect(
     """
     dataset, result = open_dataset(data), Inspection()
     wanted = [scene_id for scene_id in dataset.select(scenes) if scene_id in dataset]
-    dataset = _readable(dataset, result)
+    dataset = _readable(dataset, set(wanted[:_ENDS_READ]), result)
     if not (chosen := [dataset[scene_id] for scene_id in wanted if scene_id in dataset]):
         raise InputError(
             result.findings[0].problem if wanted else f"{dataset.root} holds no imagery."
@@ -57,18 +58,21 @@ def inspect(
     return result
 
 
-def _readable(data: Dataset, result: Inspection) -> Dataset:
-    """The data without the scenes that cannot be opened."""
+def _readable(data: Dataset, sampled: Container[str], result: Inspection) -> Dataset:
+    """The data without the scenes that cannot be read."""
     errors = {}
     for scene_id in data:
         try:
-            _ = data[scene_id].grid
+            scene = data[scene_id]
+            rows, columns = scene.grid.shape
+            if scene_id in sampled:  # a truncated file fails at its end
+                scene.validity(scene.present_bands, Window(rows - 1, columns - 1, rows, columns))
         except (InputError, MissingError) as error:
             errors[scene_id] = error
     if not errors:
         return data
     first = _as_finding("unreadable", next(iter(errors.values())))
-    problem = f"These scenes cannot be opened: {listing(errors, 6)}. First, {first.problem}"
+    problem = f"These scenes cannot be read: {listing(errors, 6)}. First, {first.problem}"
     result.findings.append(first._replace(problem=problem))
     return data.without(errors)
 
@@ -94,7 +98,8 @@ def _inspect_labels(result: Inspection, data: Dataset, sample: Sequence[Scene]) 
     result.facts["task"] = data.labels.task
     with _noting(result, "unreadable"):
         result.findings += alignment.offset_labels(data, sample)
-    result.findings += labels.labels_outside(data)
+    if all(finding.kind != "unreadable" for finding in result.findings):  # or their labels would be
+        result.findings += labels.labels_outside(data)
 
 
 def _inspect_split(

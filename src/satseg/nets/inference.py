@@ -2,7 +2,9 @@
 
 import copy
 import logging
+from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
 from typing import get_args
 
 import torch
@@ -18,6 +20,10 @@ from satseg.nets.maps import SHARES, Maps, averaged_over_d4, named_maps
 
 log = logging.getLogger(__name__)
 
+_RESNET_PARTS = {
+    *("timm.models.resnet.BasicBlock", "timm.models.resnet.Bottleneck"),
+    "timm.models._features.FeatureListNet",  # the stem
+}
 _FLOAT32_ERROR, _REDUCED_ERROR = 1e-5, 5e-3  # in the mean, of a probability
 
 
@@ -37,7 +43,7 @@ def probability_network(
     def one_view(tiles: Tensor) -> Maps:
         logits = forward(tiles)
         _require_same_size(logits, tiles)
-        return named_maps(logits.float(), exclusive=exclusive, boxes=boxes)
+        return named_maps(_as_float32(logits, planar=exclusive), exclusive=exclusive, boxes=boxes)
 
     views = averaged_over_d4(one_view, geometric=mean == "geometric") if tta == "d4" else one_view
 
@@ -95,6 +101,13 @@ def _in_eval_mode(module: nn.Module, tiles: Tensor) -> Tensor:
             layer.training = was_training
 
 
+def _as_float32(logits: Tensor, *, planar: bool) -> Tensor:
+    """A softmax over a few channels is slow while they lie side by side."""
+    return logits.to(
+        torch.float32, memory_format=torch.contiguous_format if planar else torch.preserve_format
+    )
+
+
 def _require_same_size(logits: object, tiles: Tensor) -> None:
     if not isinstance(logits, Tensor) or logits.ndim != 4 or logits.shape[2:] != tiles.shape[2:]:
         found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
@@ -108,8 +121,7 @@ def _require_same_size(logits: object, tiles: Tensor) -> None:
 def _optimised_copy(module: nn.Module, hardware: Hardware) -> nn.Module:
     network = copy.deepcopy(module).eval().float()
     for parent in list(network.modules()):
-        if type(parent).forward is nn.Sequential.forward:
-            _fold_batch_norms(parent)
+        _fold_batch_norms(parent)
         for name, child in list(parent.named_children()):
             if type(child) is nn.ELU and child.alpha == 1 and not child.inplace:
                 setattr(parent, name, FastElu())
@@ -122,12 +134,22 @@ def _optimised_copy(module: nn.Module, hardware: Hardware) -> nn.Module:
     return network
 
 
-def _fold_batch_norms(layers: nn.Module) -> None:
+def _consecutive_layers(parent: nn.Module) -> Iterable[tuple[str, str]]:
+    """The names of pairs of children in which only the second gets the first one's output."""
+    names = list(parent._modules)  # named_children() would skip a layer that is used twice
+    kind = f"{type(parent).__module__}.{type(parent).__name__}"
+    if type(parent).forward is nn.Sequential.forward:
+        return pairwise(names)
+    if kind in _RESNET_PARTS:
+        return [pair for pair in pairwise(names) if pair[0][:-1] == "conv" and pair[1][:-1] == "bn"]
+    return ()
+
+
+def _fold_batch_norms(parent: nn.Module) -> None:
     """Make each BatchNorm that follows a convolution part of that convolution's weights."""
-    assert isinstance(layers, nn.Sequential)
-    for index in range(len(layers) - 1):
-        convolution, norm = layers[index], layers[index + 1]
+    for first, second in _consecutive_layers(parent):
+        convolution, norm = getattr(parent, first), getattr(parent, second)
         plain = type(convolution) in (nn.Conv2d, Merge) and type(norm) is nn.BatchNorm2d
         if plain and norm.running_mean is not None:
-            layers[index] = fuse_conv_bn_eval(convolution, norm)  # type: ignore[type-var, arg-type]
-            layers[index + 1] = nn.Identity()
+            setattr(parent, first, fuse_conv_bn_eval(convolution, norm))
+            setattr(parent, second, nn.Identity())

@@ -31,7 +31,8 @@ def averaged_over_d4(
         for symmetry in D4:
             for kind, seen in network(symmetry.apply(tiles)).items():
                 view = _turned_back(kind, seen, symmetry)
-                totals[kind] = totals.get(kind, 0) + (view.log() if kind in in_logs else view)
+                term = view.log() if kind in in_logs else view
+                totals[kind] = totals[kind].add_(term) if kind in totals else term.clone()
         means = {kind: total / len(D4) for kind, total in totals.items()}
         return {kind: mean.exp() if kind in in_logs else mean for kind, mean in means.items()}
 

@@ -180,3 +180,10 @@ def plot_score(score: Score, ax: Axes) -> None:
     ax.barh(list(map(_literal, score.names)), jaccards, color=colours)
     ax.set(xlim=(0, 1), xlabel="Jaccard on held-out ground")
     ax.invert_yaxis()
+
+
+def plot_input_weights(inputs: Sequence[str], network: Any, ax: Axes) -> None:
+    filters = next(w for w in network.parameters() if w.ndim == 4 and w.shape[1] == len(inputs))
+    ax.barh(list(map(_literal, inputs)), filters.detach().square().mean((0, 2, 3)).sqrt().tolist())
+    ax.set(xlabel="size of the first filters")
+    ax.invert_yaxis()

@@ -15,7 +15,7 @@ from satseg.evaluation.summary import Score
 from satseg.imagery.scene import Scene
 from satseg.views.pages import render
 from satseg.views.pictures import glimpse
-from satseg.views.plots import panels, plot_score
+from satseg.views.plots import panels, plot_input_weights, plot_score
 
 
 def scene_html(scene: Scene) -> str:
@@ -64,7 +64,9 @@ def model_html(model: Any) -> str:
         "pixels": size_m or f"{first.downscale:g} × the imagery's",
     }
     if score is None:
-        return _card("Model", facts)
+        return _card(
+            "Model", facts, partial(plot_input_weights, first.inputs, model.members[0].network)
+        )
     return _card("Model", facts, partial(plot_score, score), score.tables())
 
 

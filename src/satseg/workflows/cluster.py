@@ -108,8 +108,9 @@ def run_on_cluster(
 
         def add(scene: Scene) -> None:
             parts = _parts(job, scene, fair_px if workers > 1 else math.inf)
-            filled = [submit(order.fill, scene, part) for part in parts]
-            final = submit(order.run, scene, *filled, priority=len(filled))
+            # Large parts go first, so that the small ones even out the end.
+            filled = [submit(order.fill, scene, part, priority=part.size) for part in parts]
+            final = submit(order.run, scene, *filled, priority=scene.grid.window.size)
             finals[final.key], tasks = scene, filled or [final]
             sizes.update({task.key: scene.grid.window.size // len(tasks) for task in tasks})
             pending.update([*filled, final])
@@ -149,7 +150,9 @@ def _parts(job: Job, scene: Scene, fair_px: float) -> list[Window]:
     try:
         if count < 2 or not job.is_open(scene):
             return []
-        job.key(scene)  # the scene takes its digest along, so that no part reads it all again
+        # The scene takes its digest and its registration along, so that no part repeats them.
+        job.key(scene)
+        scene.validity(job.model.inputs, Window(0, 0, 1, 1))
     except SatsegError:
         return []  # its own task will meet the same error
     down = int(np.clip(math.ceil(math.sqrt(count * rows / columns)), 1, min(rows, count)))

@@ -2,8 +2,9 @@
 
 import logging
 import os
+import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +21,7 @@ from satseg.datasets.dataset import Dataset, Selection
 from satseg.imagery.scene import Scene
 from satseg.model.model import Model, combine, load_model
 from satseg.nets.hardware import choose_device
+from satseg.nets.pretrained import DEFAULT_ENCODER
 from satseg.workflows.cluster import Advance, Cluster, Results, run_on_cluster
 from satseg.workflows.jobs import WORK_FOLDER, Job
 
@@ -102,30 +104,46 @@ class Scenes:
 
 
 def _run_here(job: Job, scenes: Sequence[Scene], advance: Advance) -> Results:
+    is_stopped = threading.Event()
+
     def run(scene: Scene) -> bool:
-        size = scene.grid.window.size
-        if not (was_open := job.run(scene, lambda share: advance(int(share * size)))):
-            advance(size)
+        def on_block(share: float) -> None:
+            if is_stopped.is_set():
+                raise CancelledError
+            advance(int(share * scene.grid.window.size))
+
+        if not (was_open := job.run(scene, on_block)):
+            on_block(1)
         return was_open
 
     _ = job.engine  # a wrong device is no fault of a scene either
-    threads = torch.get_num_threads()
-    lanes = min(threads, WORKERS) if choose_device(job.options.device).type == "cpu" else 1
-    is_small = all(scene.grid.window.size <= _SMALL_SCENE_PX for scene in scenes)
-    if not (is_small and len(scenes) >= _SCENES_A_LANE * lanes > _SCENES_A_LANE):
+    threads, lanes = torch.get_num_threads(), _lanes(job, scenes)
+    if lanes == 1:
         yield from ((scene, partial(run, scene)) for scene in scenes)
         return
-    # Much of a small scene's work is for one core, so several scenes go side by side.
-    pool = ThreadPoolExecutor(
-        lanes, initializer=torch.set_num_threads, initargs=(threads // lanes,)
-    )
+    pool = ThreadPoolExecutor(lanes, "lane", torch.set_num_threads, (-(-threads // lanes),))
     try:
         with bounded_cache():
             futures = [pool.submit(run, scene) for scene in scenes]
             yield from ((scene, own.result) for scene, own in zip(scenes, futures, strict=True))
     finally:
-        pool.shutdown(cancel_futures=True)
+        is_stopped.set()
         torch.set_num_threads(threads)
+        pool.shutdown(cancel_futures=True)
+
+
+def _lanes(job: Job, scenes: Sequence[Scene]) -> int:
+    """Much of a small scene's work is for one core, so on a CPU several go side by side."""
+    lanes = min(torch.get_num_threads(), WORKERS)
+    are_small = all(scene.grid.window.size <= _SMALL_SCENE_PX for scene in scenes)
+    # Some encoders keep their maps on the module, where two threads would mix them up.
+    is_shareable = all(m.encoder in (None, DEFAULT_ENCODER) for m in job.model.spec.members)
+    on_cpu = choose_device(job.options.device).type == "cpu"
+    return (
+        lanes
+        if are_small and is_shareable and on_cpu and len(scenes) >= _SCENES_A_LANE * lanes
+        else 1
+    )
 
 
 def _roles(model: Model, data: Dataset) -> dict[str, Role]:

@@ -170,8 +170,9 @@ def _validate(
 def _refuse_replacing_inputs(run: Path, source: object, config: Config) -> None:
     if isinstance(source, str | Path):
         refuse_overwriting(run / CONFIG_FILE, [source])
-    parents = filter(None, (member.start_from for member in config.member_configs()))
-    refuse_overwriting(run / MODEL_FILE, map(model_path, parents))
+    parents = [model_path(own.start_from) for own in config.member_configs() if own.start_from]
+    for name in (MODEL_FILE, LAST_GOOD_FILE):
+        refuse_overwriting(run / name, parents)
 
 
 @contextmanager

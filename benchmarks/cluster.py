@@ -1,49 +1,56 @@
-"""Two Dask workers of one thread beside one, on a single large raster."""
+"""Two Dask workers of one thread beside one."""
 
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import distributed
-import numpy as np
-import rasterio
 
 import satseg
-from benchmarks.harness import CACHE, Row, race, require
+from benchmarks.harness import CACHE, Row, Skipped, race, require
 from benchmarks.imagery import full_size_tile
+from satseg.datasets.synthetic import generate_dstl
 from satseg.workflows.cluster import LOCAL_CLUSTER
 
 
 def workers():
-    """The clusters are up and have imported torch before the clock starts."""
-    data, run = satseg.open_dataset(full_size_tile()), CACHE / "cluster-run"
-    model = satseg.train(data, run, validation="none", steps=20, width=16, downscale=1)
-
-    def predict(cluster):
-        with tempfile.TemporaryDirectory() as folder:
-            satseg.predict(model, data, folder, scheduler=cluster.scheduler_address)
-            with rasterio.open(next(Path(folder).glob("*.tif"))) as file:
-                return file.read()
-
+    """The clusters are up before the clock starts, and each worker is held to one core."""
+    if not hasattr(os, "sched_setaffinity"):
+        raise Skipped("it holds workers to cores, which needs Linux")
+    large, several = full_size_tile(), CACHE / "six-tiles"
+    if not (several / "grid_sizes.csv").exists():
+        generate_dstl(several, labelled=6, unlabelled=0, size_px=1200)
+    settings = {"validation": "none", "steps": 20, "width": 16, "downscale": 1}
+    model = satseg.train(large, CACHE / "cluster-run", **settings)
     with (
         distributed.LocalCluster(n_workers=1, **LOCAL_CLUSTER) as one,
         distributed.LocalCluster(n_workers=2, **LOCAL_CLUSTER) as two,
     ):
         for cluster in (one, two):
             with distributed.Client(cluster) as client:
-                client.run(_warm_up)
-        seconds, maps = race(partial(predict, two), partial(predict, one))
-    yield Row(
-        "predict one DSTL-size tile on two one-thread Dask workers",
-        f"{seconds[0]:.1f} s",
-        "one such worker",
-        f"{seconds[1]:.1f} s",
-        f"{seconds[1] / seconds[0]:.2f}×",
-        require(np.array_equal(*maps), "the same bytes"),
-    )
+                for core, address in zip(os.sched_getaffinity(0), client.nthreads(), strict=False):
+                    client.run(_hold_to, core, workers=[address])
+        for work, data in (("six 1200² scenes", several), ("one DSTL-size scene", large)):
+            seconds, maps = race(*(partial(_predict, model, data, own) for own in (two, one)))
+            yield Row(
+                f"predict {work} on two one-core Dask workers",
+                f"{seconds[0]:.1f} s",
+                "one such worker",
+                f"{seconds[1]:.1f} s",
+                f"{seconds[1] / seconds[0]:.2f}×",
+                require(maps[0] == maps[1], "the same files"),
+            )
 
 
-def _warm_up():
-    import torch
+def _predict(model, data, cluster):
+    with tempfile.TemporaryDirectory() as folder:
+        satseg.predict(model, data, folder, scheduler=cluster.scheduler_address)
+        return [path.read_bytes() for path in sorted(Path(folder).glob("*.tif"))]
 
-    assert torch.get_num_threads() == 1
+
+def _hold_to(core):
+    """Or a lone worker would read and write on the core that stands idle."""
+    for thread in Path("/proc/self/task").iterdir():
+        os.sched_setaffinity(int(thread.name), {core})
+    import satseg.workflows.cluster  # noqa: F401

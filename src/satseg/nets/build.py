@@ -51,7 +51,7 @@ def size_multiple(network: nn.Module) -> int:
     """What the sides of this network's input must be a multiple of."""
     if type(network).__name__ == "PAN":  # its attention pools three more times
         return 4 * _SMP_SIZE_MULTIPLE
-    return UNet.size_multiple if isinstance(network, UNet | LeanUNet) else _SMP_SIZE_MULTIPLE
+    return network.size_multiple if isinstance(network, UNet | LeanUNet) else _SMP_SIZE_MULTIPLE
 
 
 def output_layer(network: nn.Module) -> nn.Conv2d:

@@ -19,6 +19,7 @@ class LeanUNet(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = encoder
+        self.size_multiple: int = 2 ** (len(channels) - 1)
         widths = [width * 2**level for level in range(len(channels) - 1)] + [channels[-1]]
         self.up = nn.ModuleList(
             nn.Sequential(

@@ -39,7 +39,7 @@ LOCAL_CLUSTER: dict[str, Any] = {
     "silence_logs": logging.ERROR,
 }
 _MOST_BLOCKS_A_PART = 1024
-_PARTS_A_WORKER = 4
+_PARTS_A_WORKER = 8
 _loading = threading.Lock()
 
 

@@ -124,8 +124,9 @@ def _run_here(job: Job, scenes: Sequence[Scene], advance: Advance) -> Results:
     pool = ThreadPoolExecutor(lanes, "lane", torch.set_num_threads, (-(-threads // lanes),))
     try:
         with bounded_cache():
-            futures = [pool.submit(run, scene) for scene in scenes]
-            yield from ((scene, own.result) for scene, own in zip(scenes, futures, strict=True))
+            largest_first = sorted(scenes, key=lambda scene: -scene.grid.window.size)
+            futures = {scene: pool.submit(run, scene) for scene in largest_first}
+            yield from ((scene, own.result) for scene, own in futures.items())
     finally:
         is_stopped.set()
         torch.set_num_threads(threads)

@@ -3,6 +3,7 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false # it would come from a CDN
+extra_css: [tables.css]
 hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py

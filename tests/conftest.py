@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from satseg.datasets.synthetic import generate_dstl
 from tests.helpers import BANDS, TINY, WEST, ground_box, roofs, utm, write_tif, write_vectors
 
 os.environ["MPLBACKEND"] = "agg"  # no windows
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+import torch
 
 import satseg
 from satseg.workflows.cluster import LOCAL_CLUSTER
@@ -15,6 +16,15 @@ from tests.helpers import BANDS, WEST, roofs, run, utm, write_tif
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """As each worker has. The last bit of a float32 convolution depends on the number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="module")

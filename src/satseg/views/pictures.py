@@ -77,4 +77,9 @@ def data_uri(picture: Array, *, photograph: bool = False) -> str:
     else:
         kind, channels = "png", (picture[..., [2, 1, 0, 3]], [])
     content = cv2.imencode(f".{kind}", *channels)[1]
-    return f"data:image/{kind};base64,{base64.b64encode(content.tobytes()).decode()}"
+    return embedded(content.tobytes(), kind)
+
+
+def embedded(content: bytes, kind: str) -> str:
+    """An image file as a URI that holds it."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

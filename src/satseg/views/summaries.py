@@ -1,6 +1,5 @@
 """What Jupyter shows for satseg's objects: a few facts beside a thumbnail."""
 
-import base64
 import io
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -14,7 +13,7 @@ from satseg.datasets.dataset import Dataset
 from satseg.evaluation.summary import Score
 from satseg.imagery.scene import Scene
 from satseg.views.pages import render
-from satseg.views.pictures import glimpse
+from satseg.views.pictures import embedded, glimpse
 from satseg.views.plots import panels, plot_input_weights, plot_score
 
 
@@ -99,4 +98,4 @@ def _thumbnail(draw: Callable[[Any], object]) -> str:
     if ax.images or ax.collections:
         ax.set(title="", xticks=[], yticks=[])
     figure.savefig(content := io.BytesIO(), format="png", dpi=80, bbox_inches="tight")
-    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return embedded(content.getvalue(), "png")

@@ -8,13 +8,14 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import rasterio
+import shapely
 import torch
 
 import satseg
 from satseg.model.member import ReadyMember
 from satseg.training.trainer import Trainer
 from tests.failure.processes import visible_files
-from tests.helpers import BANDS, TINY, roofs, run, write_tif
+from tests.helpers import BANDS, TINY, roofs, run, write_tif, write_vectors
 
 
 @contextmanager
@@ -121,6 +122,21 @@ def test_a_finished_run_is_returned_and_another_is_refused(town, tmp_path):
         train(config=out / "config.toml", overwrite=True)
     assert visible_files(out) == files
     assert train(overwrite=True).id != first.id
+
+
+def test_a_label_moved_by_a_pixel_makes_another_run_in_degrees_too(tmp_path):
+    grid = rasterio.Affine(1e-6, 0, -115, 0, -1e-6, -33)
+    image = write_tif(tmp_path / "a.tif", roofs(0)[0], transform=grid, crs=4326, names=BANDS)
+
+    def train(right):
+        roof = shapely.box(*grid @ (10, 10), *grid @ (right, 30))
+        labels = write_vectors(tmp_path / "roofs.gpkg", [roof], crs=4326)
+        data = satseg.open_dataset(image, labels=labels)
+        return satseg.train(data, tmp_path / "run", validation="none", **TINY)
+
+    assert train(right=20).id == train(right=20).id
+    with pytest.raises(satseg.SatsegError, match="other labels for scene a"):
+        train(right=21)
 
 
 def test_a_diverging_run_keeps_its_last_good_model(town_data, tmp_path, monkeypatch):

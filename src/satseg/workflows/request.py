@@ -8,6 +8,7 @@ import shapely
 
 from satseg.core.config import Config
 from satseg.core.digests import digest, file_digest
+from satseg.core.grid import apply_affine
 from satseg.core.threads import map_all
 from satseg.core.types import Geometries
 from satseg.datasets.dataset import Dataset
@@ -16,7 +17,7 @@ from satseg.model.storage import model_path
 from satseg.training.pseudo import pseudo_maps
 
 MACHINE_KEYS = {"device", "compile", "cache_gb"}  # these may change when a run goes on
-_MOST_NAMED = 4
+_MOST_NAMED, _STEPS_A_PX = 4, 64
 
 Request = dict[str, dict[str, Any]]
 
@@ -61,19 +62,20 @@ def _in_words(part: str, key: str, then: object, now: object) -> str:
 
 def _labels_digest(config: Config, data: Dataset, scene_id: str) -> str:
     labels, truth = data.labels, data.labels.truth(scene_id)
-    shapes = [truth.of(name) for name in labels.classes] + [truth.known]
+    placement = labels.placement(scene_id, data[scene_id].grid)
+    shapes = [apply_affine(truth.of(name), ~placement) for name in labels.classes]
+    shapes.append(labels.known_px(data[scene_id]))
     radii: Any = None
     if (config.task or labels.task) == "detection":
         shapes.append(labels.objects(data[scene_id]).geometry)
         radii = labels.match_radii(data)
-    placement = labels.placement(scene_id, data[scene_id].grid)[:6]
-    return digest(labels.classes, labels.exclusive, placement, radii, *map(_outline, shapes))
+    return digest(labels.classes, labels.exclusive, radii, *map(_outline, shapes))
 
 
-def _outline(shapes: Geometries | None) -> bytes:
+def _outline(in_px: Geometries | None) -> bytes:
     """Rounded, since another machine's projections may differ in the last digit."""
-    coordinates = np.float32(shapely.get_coordinates(shapes) % 1024)
-    return repr(None if shapes is None else len(shapes)).encode() + coordinates.tobytes()
+    corners = np.rint(shapely.get_coordinates(in_px) * _STEPS_A_PX).astype(np.int64)
+    return repr(None if in_px is None else len(in_px)).encode() + corners.tobytes()
 
 
 def _other_files(config: Config) -> dict[str, str]:

@@ -105,8 +105,12 @@ class Raster:
             masks = self.array.dtype == bool
             stored = stored_form(pixels, self.bands, self.decoding, masks=masks)
             write_prediction(
-                *(path, [(self.grid.window, stored)], self.grid, self.bands),
-                *(self.decoding, self.provenance),
+                path,
+                [(self.grid.window, stored)],
+                self.grid,
+                self.bands,
+                self.decoding,
+                self.provenance,
                 masks=masks,
             )
 

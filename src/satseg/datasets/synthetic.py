@@ -140,7 +140,9 @@ def _photograph(
         seen = Grid(coarse.shape, coarse.transform @ shift)
         return resample(
             lambda window: Pixels(planes[window.slices], np.ones(window.shape, bool)),
-            *(grid, seen, seen.window),
+            grid,
+            seen,
+            seen.window,
             slack_px=ratio * most_shift_px,
         ).values
 

@@ -76,7 +76,10 @@ def register(moving: ImageFile, reference: ImageFile, *, quiet: bool = False) ->
     log.log(
         logging.DEBUG if already_aligned or quiet else logging.WARNING,
         "%s stays where it is: no shift improves its agreement with %s (%.2f, at best %.2f)",
-        *(moving.path, reference.path, before, agreement),
+        moving.path,
+        reference.path,
+        before,
+        agreement,
     )
     return Shift()
 

@@ -85,7 +85,8 @@ def _sharing_ground(data: Dataset, held: list[str], others: list[str]) -> list[t
     ids = held + others
     pairs = [(ids[a], ids[b]) for a, b in overlapping_pairs([data[i].grid for i in ids])]
     pairs += [pair for twins in data.twins for pair in (twins, twins[::-1])]
-    return [(a, b) for a, b in pairs if a in held and b in others]
+    ours, theirs = set(held), set(others)
+    return [(a, b) for a, b in pairs if a in ours and b in theirs]
 
 
 def _copies(data: Dataset, held: list[str], others: list[str]) -> list[tuple[str, str]]:

@@ -59,7 +59,8 @@ def _traced(network: nn.Module, channels: int, multiple: int) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the exporter's notes on torch's own internals
             program = torch.onnx.export(
-                *(plain, (example,)),
+                plain,
+                (example,),
                 input_names=[_INPUT],
                 output_names=[_OUTPUT],
                 dynamic_shapes=(axes,),

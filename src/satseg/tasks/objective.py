@@ -25,7 +25,9 @@ class Objective:
         if self._exclusive:
             targets = _shares(targets, with_background=logits.shape[1] > targets.shape[1])
         return jaccard_loss(
-            *(logits, targets, weights),
+            logits,
+            targets,
+            weights,
             exclusive=self._exclusive,
             per_class_log=self._config.jaccard_log == "per-class",
             smoothing_px=self._config.jaccard_smoothing_px,

@@ -19,7 +19,11 @@ def training_speed(config: Config, batch_size: int, patch_px: int) -> float:
     inputs, classes = config.inputs or (), len(config.classes or ())
     with torch.random.fork_rng(devices=[]):
         network = build_network(
-            *(config.architecture, config.encoder, config.width, inputs, classes),
+            config.architecture,
+            config.encoder,
+            config.width,
+            inputs,
+            classes,
             pretrained=False,
             depth=config.depth or DEPTH,
         )

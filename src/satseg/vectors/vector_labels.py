@@ -219,7 +219,9 @@ class VectorFile:
         if len(blank := np.flatnonzero(values == NO_CLASS)):
             log.warning(
                 "%s: features with no %s (%s) are left out, with the ground that they cover",
-                *(self.path, field, listing(blank + 1, 5)),
+                self.path,
+                field,
+                listing(blank + 1, 5),
             )
         return values
 

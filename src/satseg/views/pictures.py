@@ -70,14 +70,10 @@ def painted(shares: Sequence[Array], colours: Sequence[str]) -> Array:
 def data_uri(picture: Array, *, photograph: bool = False) -> str:
     """RGBA bytes as an image that lives inside a page."""
     if photograph:
-        kind, channels = (
-            "jpeg",
-            (picture[..., 2::-1] * (picture[..., 3:] > 0), [cv2.IMWRITE_JPEG_QUALITY, 85]),
-        )
-    else:
-        kind, channels = "png", (picture[..., [2, 1, 0, 3]], [])
-    content = cv2.imencode(f".{kind}", *channels)[1]
-    return embedded(content.tobytes(), kind)
+        bgr = picture[..., 2::-1] * (picture[..., 3:] > 0)
+        content = cv2.imencode(".jpeg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
+        return embedded(content.tobytes(), "jpeg")
+    return embedded(cv2.imencode(".png", picture[..., [2, 1, 0, 3]])[1].tobytes(), "png")
 
 
 def embedded(content: bytes, kind: str) -> str:

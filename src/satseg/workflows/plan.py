@@ -242,6 +242,7 @@ def _band_rules(
         elif own:
             log.warning(
                 "the network predicts %s, since their rule needs the bands %s and %s",
-                *(" and ".join(own), *rule.bands),
+                " and ".join(own),
+                *rule.bands,
             )
     return tuple(rules)

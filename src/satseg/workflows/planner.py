@@ -39,13 +39,8 @@ class Planner:
     def __init__(
         self, config: Config, data: Dataset, regions: Regions, networks: int, processes: int
     ) -> None:
-        self.config, self._data, self._regions, self._networks = (
-            config,
-            data,
-            regions,
-            networks,
-        )
-        self._processes = processes
+        self.config, self._data, self._regions = config, data, regions
+        self._networks, self._processes = networks, processes
         self.reasons: list[str] = []
 
     def choose(self) -> tuple[Config, list[str]]:

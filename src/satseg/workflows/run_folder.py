@@ -55,12 +55,8 @@ class RunFolder:
         return saved
 
     def finished_model(self, request: Request) -> Model | None:
-        """That of this run, if it is finished. Another run's is refused."""
-        if (
-            self.path is None
-            or self.load(_PLAN)
-            or not (metrics := self.team.decide(self._metrics))
-        ):
+        """That of this run, if there is no saved plan. Another run's is refused."""
+        if self.path is None or not (metrics := self.team.decide(self._metrics)):
             return None
         self._require_same(metrics["request"], request)
         self.team.decide(self._forget)

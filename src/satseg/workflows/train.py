@@ -70,10 +70,10 @@ def train(
             request = team.decide(
                 lambda: describe_request(chosen, dataset, split) if folder else {}
             )
-            if not overwrite and (finished := run.finished_model(request)):
+            saved = None if overwrite else run.saved_plan(request)
+            if not (overwrite or saved) and (finished := run.finished_model(request)):
                 log.info("%s is finished already; --overwrite trains it again", folder)
                 return finished
-            saved = None if overwrite else run.saved_plan(request)
             if saved is None:
                 saved = team.decide(lambda: _plan_state(chosen, dataset, split, team.size))
                 run.begin(request, saved)

@@ -128,7 +128,8 @@ class Validation:
                 kept[scene_id], total = region, total + own
         log.warning(
             "to keep within the time, held-out ground gets one view, and these scenes: %s. %s.",
-            *(listing(kept, 8), self.remedy),
+            listing(kept, 8),
+            self.remedy,
         )
         return replace(self, regions=kept, options=one_view, seconds=total)
 

@@ -3,6 +3,7 @@ import logging
 import resource
 import shutil
 import signal
+import zipfile
 from contextlib import contextmanager
 
 import numpy as np
@@ -139,6 +140,63 @@ def test_a_label_moved_by_a_pixel_makes_another_run_in_degrees_too(tmp_path):
         train(right=21)
 
 
+def test_an_unfinished_run_says_so_and_its_checkpoint_is_checked(
+    town_data, tmp_path, monkeypatch, caplog
+):
+    settings = TINY | {"steps": 9, "validation": "none"}
+    with interrupted(monkeypatch, after_steps=3):
+        satseg.train(town_data, tmp_path, **settings)
+    with pytest.raises(satseg.SatsegError, match="is unfinished"):
+        satseg.load_model(tmp_path)
+    satseg.train(town_data, tmp_path, **settings)
+    with interrupted(monkeypatch, after_steps=3):
+        satseg.train(town_data, tmp_path, overwrite=True, **settings)
+    satseg.load_model(tmp_path)
+    assert "may be the model of an earlier run" in caplog.text
+    checkpoint = tmp_path / ".satseg-resume/checkpoint"
+    with zipfile.ZipFile(checkpoint) as archive:
+        part = max(archive.infolist(), key=lambda own: own.file_size * ("/data/" in own.filename))
+        content, values = checkpoint.read_bytes(), archive.read(part)
+    checkpoint.write_bytes(content.replace(values, bytes(len(values))))
+    with pytest.raises(satseg.SatsegError, match="is damaged"):
+        satseg.train(town_data, tmp_path, **settings)
+
+
+def test_with_no_out_the_same_command_goes_on(town, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = satseg.open_dataset(town / "images", labels=town / "labels.gpkg")
+    for number, steps in ((1, 8), (2, 9)):
+        with interrupted(monkeypatch, after_steps=3):
+            satseg.train(data, f"runs/run-{number}", **TINY | {"steps": steps})
+    settings = [f"--set={key}={str(v).lower()}" for key, v in (TINY | {"steps": 9}).items()]
+    told = run("train", town / "images", "--labels", town / "labels.gpkg", *settings).stderr
+    assert "resuming from step 3" in told
+    assert [path.parent.name for path in tmp_path.glob("runs/*/metrics.json")] == ["run-2"]
+
+
+def test_a_cut_prediction_is_made_again(town, town_run, tmp_path):
+    images = shutil.copytree(town / "images", tmp_path / "images")
+    write_tif(images / "large.tif", roofs(0, 640)[0], names=BANDS)
+    pred = satseg.predict(town_run, images, tmp_path / "pred", tta="none")
+    whole = visible_files(pred)
+    for name, cut in (("a", 10**6), ("b", 30), ("large", 3000)):
+        (pred / f"{name}.tif").write_bytes((pred / f"{name}.tif").read_bytes()[:-cut])
+    assert visible_files(satseg.predict(town_run, images, pred, tta="none")) == whole
+
+
+def test_readers_of_a_folder_name_the_scenes_that_failed(town, town_run, tmp_path, caplog):
+    images = shutil.copytree(town / "images", tmp_path / "images")
+    pred = satseg.predict(town_run, images, tmp_path / "pred", tta="none")
+    (images / "b.tif").write_text("no picture")
+    with pytest.raises(satseg.SatsegError, match="1 of 3 scenes failed"):
+        satseg.predict(town_run, images, pred, tta="none")
+    satseg.write_polygons(pred, tmp_path / "map.gpkg")
+    assert "from an earlier run: b." in caplog.text
+    shutil.copy(town / "images/b.tif", images)
+    satseg.predict(town_run, images, pred, tta="none")
+    assert sorted(path.name for path in pred.iterdir()) == ["a.tif", "b.tif", "c.tif"]
+
+
 def test_a_diverging_run_keeps_its_last_good_model(town_data, tmp_path, monkeypatch):
     step = Trainer.step
 
@@ -198,7 +256,7 @@ def test_bad_scenes_are_listed_and_the_rest_are_done(town, town_run, tmp_path):
     assert "2 of 3 scenes failed" in message
     assert "a: cannot read" in message
     assert "b: scene b does not match" in message
-    assert [path.name for path in (tmp_path / "pred").iterdir()] == ["c.tif"]
+    assert [path.name for path in (tmp_path / "pred").glob("*.tif")] == ["c.tif"]
 
 
 @contextmanager

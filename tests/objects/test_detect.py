@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import geopandas
 import numpy as np
@@ -9,7 +10,9 @@ import shapely
 import satseg
 from satseg.datasets.dstl import WktTable
 from satseg.datasets.synthetic_traffic import generate_traffic
-from tests.helpers import BANDS, TINY, ground_box, roofs, run, write_tif, write_vectors
+from satseg.tasks.peaks import Peaks
+from satseg.workflows.seams import repeats
+from tests.helpers import BANDS, TINY, WEST, ground_box, roofs, run, utm, write_tif, write_vectors
 
 
 @pytest.mark.parametrize("suffix", ["gpkg", "geojson", "shp", "parquet", "csv"])
@@ -35,6 +38,48 @@ def test_every_object_of_many_tiles_is_found_once_with_its_box(roof_detector, tm
     assert overlaps.shape == (72, 72)
     assert overlaps.max(axis=1).min() > 0.65 * 14 * 12
     assert np.median(found.columns["area_m2"]) == pytest.approx(14 * 12, rel=0.15)
+
+
+def test_an_object_on_two_scenes_is_counted_once(roof_detector, tmp_path):
+    image, boxes = roofs(7, size=192)
+    for name, left, right in (("west", 0, 128), ("east", 64, 192)):
+        path, place = tmp_path / f"images/{name}.tif", utm(west=WEST + left)
+        write_tif(path, image[..., left:right], transform=place, names=BANDS)
+    labels = write_vectors(tmp_path / "true.gpkg", [ground_box(*box) for box in boxes])
+    data = satseg.open_dataset(tmp_path / "images", labels=labels, class_name="roof")
+    apart = satseg.detect(roof_detector, data, tmp_path / "apart.gpkg", join=False)
+    assert apart == {"roof": len(boxes) + 12}
+    assert satseg.detect(roof_detector, data, tmp_path / "found.gpkg") == {"roof": len(boxes)}
+    assert satseg.score(tmp_path / "found.gpkg", data).pooled.f1 == 1
+
+
+def test_twins_across_a_seam_lose_the_weaker_and_neighbours_stay(roof_detector, tmp_path):
+    def scene(name, left):
+        place = utm(west=WEST + left)
+        return satseg.open_scene(
+            write_tif(tmp_path / name, roofs(0)[0], transform=place, names=BANDS)
+        )
+
+    def peaks(*rows):
+        x, y, scores = np.transpose(rows)
+        return Peaks(np.c_[x, y], np.zeros(len(x), int), scores, np.zeros((len(x), 3)))
+
+    found = {
+        "west": peaks((95.5, 10, 0.9), (95, 40, 0.6), (90, 70, 0.9), (5, 90, 0.9)),
+        "east": peaks((0.5, 11, 0.7), (1, 40, 0.8), (6, 70, 0.9), (5, 90, 0.9)),
+        "far": peaks((95.5, 10, 0.9)),
+    }
+    scenes = scene("west.tif", 0), scene("east.tif", 96), scene("far.tif", 500)
+    model = satseg.load_model(roof_detector)
+    assert repeats(model, scenes, lambda own: found[own.id]) == {"west": [1], "east": [0]}
+
+
+def test_a_scene_with_no_crs_does_not_stop_the_others(town, roof_detector, tmp_path):
+    images = shutil.copytree(town / "images", tmp_path / "images")
+    write_tif(images / "plain.tif", roofs(0)[0], crs=None, names=BANDS)
+    with pytest.raises(satseg.SatsegError, match="plain: it has no CRS"):
+        satseg.detect(roof_detector, images, tmp_path / "found.gpkg")
+    assert len(geopandas.read_file(tmp_path / "found.partial.gpkg")) == 27
 
 
 def test_points_alone_are_enough_and_thresholds_are_fitted_out_of_fold(town, tmp_path):

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import shapely
+from PIL import Image
 
 import satseg
 from satseg.core.objects import Objects
@@ -55,6 +56,26 @@ def test_coco_gives_boxes_outlines_and_empty_images(tmp_path):
 def test_a_bad_annotation_is_named(tmp_path, changes, message):
     with pytest.raises(satseg.SatsegError, match=message):
         coco(tmp_path, **changes).split("none")
+
+
+def test_a_box_is_turned_clockwise_by_its_rotation(tmp_path):
+    data = coco(tmp_path, segmentation=[], attributes={"occluded": False, "rotation": 30})
+    (box,) = data.labels.objects(data["a"]).geometry
+    assert (box.area, box.centroid.x, box.centroid.y) == pytest.approx((300, 25, 25))
+    assert box.contains(shapely.Point(25 + 12, 25 + 7))  # rows run downwards
+
+
+def test_a_photograph_that_viewers_turn_is_refused(tmp_path):
+    coco(tmp_path)
+    (exif := Image.Exif())[0x112] = 3
+    Image.fromarray(PICTURE.transpose(1, 2, 0)).save(tmp_path / "images/a.jpg", exif=exif)
+    with pytest.raises(satseg.SatsegError, match="an EXIF tag turns a, so"):
+        satseg.open_dataset(tmp_path / "images", labels=tmp_path / "coco.json").split("none")
+
+
+def test_a_match_radius_makes_objects_of_polygons(town):
+    data = satseg.open_dataset(town / "images", labels=town / "labels.gpkg", match_radius_m=5)
+    assert data.labels.task == "detection"
 
 
 def test_touching_boxes_stay_two_objects(tmp_path):

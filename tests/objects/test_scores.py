@@ -111,6 +111,42 @@ def test_one_vast_cluster_is_matched_in_full():
     assert (matched.true == matched.predicted).all()
 
 
+def test_an_orchard_with_gaps_and_strays_is_matched_as_fully_as_can_be():
+    random, true = np.random.default_rng(0), np.mgrid[:80, :80].reshape(2, -1).T * 8.0
+    found = np.r_[true[random.random(len(true)) < 0.85], random.uniform(0, 640, (960, 2))]
+    found += random.normal(0, 1.5, found.shape)
+    pairs = pairs_within(true, found, np.full(len(true), 10))
+    costs = np.full((len(true), len(found)), 1e5)
+    costs[pairs.true, pairs.predicted] = pairs.distances
+    best = costs[linear_sum_assignment(costs)]
+    matched = match(pairs)
+    assert len(pairs) > 20_000
+    assert len(matched) == count_matches(pairs) == np.sum(best < 1e5)
+    assert len(set(matched.true)) == len(set(matched.predicted)) == len(matched)
+    assert matched.distances.sum() == pytest.approx(best[best < 1e5].sum(), rel=0.15)
+
+
+def test_an_image_with_no_row_is_named_and_can_be_scored_as_empty(photos, caplog):
+    truth = table(photos / "truth.csv", ("a", "A", "9:9"), ("b", "A", "9:9|99:9|199:9"))
+    found = table(photos / "found.csv", ("a", "A", "9:9"))
+    data = satseg.open_dataset(photos / "images", labels=truth)
+    assert tuple(satseg.score(found, data).pooled) == (1, 1, 1)
+    assert "has no row for them: b" in caplog.text
+    assert tuple(satseg.score(found, data, scenes="a,b").pooled) == (1, 1, 4)
+
+
+def test_a_further_class_leaves_the_radii_of_the_challenge(photos):
+    truth = table(photos / "t.csv", ("a", "B", "9:9"), ("a", "I", "99:9"), ("a", "X", "300:250"))
+    data = satseg.open_dataset(photos / "images", labels=truth, ignore=["X"])
+    assert data.labels.match_radii(data) == ({"B": 30, "I": 45}, "px")
+
+
+def test_a_result_in_a_wrong_crs_is_refused(town_data, tmp_path):
+    found = write_vectors(tmp_path / "f.gpkg", [shapely.Point(WEST + 9, NORTH - 9)], crs=32611)
+    with pytest.raises(satseg.SatsegError, match="no overlap"):
+        satseg.score(found, town_data)
+
+
 def test_a_rare_class_keeps_near_the_common_threshold():
     def counts(total, best):
         hits = total * (0.9 - np.abs(fitting.OBJECT_THRESHOLDS - best))

@@ -76,7 +76,7 @@ def inspect(data: str, as_json: bool, **options: Any) -> None:
 
 @main.command()
 @click.argument("data")
-@click.option("--out", metavar="RUN", help="The folder for the model. [default: a new runs/run-N]")
+@click.option("--out", metavar="RUN", help="The folder for the model. [default: runs/run-N]")
 @click.option("--config", metavar="NAME|FILE", help="auto, dstl, dstl-full, recipe-2017 or a file.")
 @click.option(
     "--set", "settings", metavar="KEY=VALUE", multiple=True, help="Override a config key."
@@ -95,8 +95,9 @@ def train(
 ) -> None:
     """Train a model on DATA, and score it on held-out ground. Run it again to resume."""
     started = time.monotonic()
-    from satseg.core.atomic import refuse_overwriting, unused_path
+    from satseg.core.atomic import refuse_overwriting
     from satseg.core.config import load_config, parse_settings
+    from satseg.workflows.train import default_run
 
     budget = {key: v for key in ("steps", "minutes", "seed") if (v := options.pop(key)) is not None}
     job = {key: options.pop(key) for key in ("validation", "scenes")}
@@ -106,9 +107,7 @@ def train(
     if dry_run:
         click.echo(satseg.plan(dataset, config=chosen, **job).to_toml(), nl=False)
         return
-    run = out or unused_path("runs/run")
-    if out is None:
-        logging.getLogger("satseg").info("training into --out %s", run)
+    run = out or default_run(dataset, chosen, dataset.split(**job), afresh=overwrite)
     refuse_overwriting(Path(run, "config.toml"), [config] if config else [])
     model = satseg.train(dataset, run, config=chosen, overwrite=overwrite, started=started, **job)
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
@@ -138,6 +137,7 @@ def predict(data: str, runs: tuple[str, ...], out: str, **options: Any) -> None:
 @click.option("--out", required=True, metavar="FILE", help="A vector file or a Safe Passage .csv.")
 @shared.classes
 @shared.crs
+@shared.join
 @click.option("--overwrite", is_flag=True, help="Start afresh, and replace any file at --out.")
 @shared.running
 @shared.imagery
@@ -153,7 +153,7 @@ def detect(data: str, runs: tuple[str, ...], out: str, **options: Any) -> None:
 @click.option("--out", required=True, metavar="FILE", help=".gpkg, .geojson, .shp or .parquet.")
 @shared.polygons
 @shared.crs
-@click.option("--join/--no-join", default=True, help="Merge objects across adjoining scenes.")
+@shared.join
 @click.option("--overwrite", is_flag=True, help="Replace a file that satseg did not write.")
 def polygons(pred: str, out: str, **options: Any) -> None:
     """Turn predictions into a vector file, and count its objects."""

@@ -29,7 +29,7 @@ def _split(context: Any, option: Any, text: str | None) -> list[str] | None:
 
 def _thresholds(context: Any, option: Any, pairs: tuple[str, ...]) -> dict[str, float]:
     try:
-        return {name: float(value) for name, _, value in (pair.rpartition("=") for pair in pairs)}
+        return {name: float(value) for name, value in (pair.rsplit("=", 1) for pair in pairs)}
     except ValueError:
         raise click.BadParameter("write CLASS=P, such as road=0.4") from None
 
@@ -40,6 +40,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON in pl
 crs = click.option(
     "--crs", help="Of the output. [default: the scenes' own, or WGS 84 if they differ]"
 )
+join = click.option("--join/--no-join", default=True, help="Merge objects across adjoining scenes.")
 models = click.option(
     "--model", "runs", required=True, multiple=True, metavar="RUN", help="Several are averaged."
 )

@@ -1,5 +1,6 @@
 """Opening rasters with clear errors, and writing Cloud Optimized GeoTIFFs block by block."""
 
+import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 import rasterio
 import rasterio.shutil
 from rasterio._err import CPLE_BaseError
+from rasterio.enums import Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from satseg.core.atomic import atomic_path, require_room
@@ -92,7 +94,9 @@ def write_cog(
                 for _ in map_ahead(partial(_write_block, file), blocks, ahead=1):
                     pass
             require_room(draft.parent)
-            _copy_as_cog(plain, draft, "average" if scale != 1 or dtype != "uint8" else "nearest")
+            _add_overviews(plain, "average" if scale != 1 or dtype != "uint8" else "nearest")
+            require_room(draft.parent)
+            _copy_as_cog(plain, draft)
         except _GDAL_ERRORS as error:
             raise OSError(str(error.__cause__ or error)) from error
         require_room(draft.parent)
@@ -131,7 +135,17 @@ def _write_block(file: Any, block: tuple[Window, Pixels]) -> None:
         file.write_mask(valid, window=gdal_window(window))
 
 
-def _copy_as_cog(source: Path, target: Path, resampling: str) -> None:
+def _add_overviews(path: Path, resampling: str) -> None:
+    """The COG driver would make them too, but in thrice the time."""
+    with (
+        rasterio.Env(ZSTD_LEVEL_OVERVIEW=1, GDAL_NUM_THREADS=WORKERS),
+        rasterio.open(path, "r+") as file,
+    ):
+        if (levels := math.ceil(math.log2(max(file.shape) / _COG_BLOCK_PX))) > 0:
+            file.build_overviews([2 << level for level in range(levels)], Resampling[resampling])
+
+
+def _copy_as_cog(source: Path, target: Path) -> None:
     with rasterio.open(source) as file:
         rasterio.shutil.copy(
             file,
@@ -141,7 +155,6 @@ def _copy_as_cog(source: Path, target: Path, resampling: str) -> None:
             compress="deflate",
             level=1,
             predictor="yes",
-            overview_resampling=resampling,
             bigtiff="if_safer",
             num_threads=WORKERS,
         )

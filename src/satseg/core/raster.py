@@ -19,6 +19,7 @@ from satseg.core.window import Window
 
 DECODING_TAG = "SATSEG_DECODING"
 PROVENANCE_TAG = "SATSEG_PROVENANCE"
+WORK_FOLDER = ".satseg-blocks"  # in PRED; it holds a folder for each unfinished scene
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +73,8 @@ class Raster:
         values: Any = np.ma.array(array, ndmin=3)
         if values.ndim != 3 or values.size == 0:
             raise InputError(f"the array has shape {values.shape}; give (band, row, column).")
+        if not isinstance(transform, Affine | None):
+            raise InputError("the transform must be an Affine. For GDAL's, use Affine.from_gdal.")
         if crs is not None and transform is None:
             raise InputError("a CRS alone does not say where the pixels lie. Give a transform too.")
         missing = np.ma.getmaskarray(values) | ~np.isfinite(values.data)
@@ -83,7 +86,7 @@ class Raster:
         )
 
     def plot(self, bands: Sequence[str] | str | None = None, *, ax: Any = None) -> Any:
-        """As `Scene.plot`. A prediction shows its classes, or one's probability. Gives the axes."""
+        """Show one or three of its bands, or a prediction's classes. Gives the axes."""
         from satseg.views.plots import plot_raster
 
         return plot_raster(self, bands, ax)

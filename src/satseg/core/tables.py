@@ -26,12 +26,16 @@ class Row(NamedTuple):
     where: str
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+def read_table(path: Path, columns: Sequence[str], remedy: str = "Add that line.") -> Iterator[Row]:
     """The named columns of every row. The first may have another name, or none."""
     csv.field_size_limit(_LONGEST_FIELD)
     try:
         with _open_text(path) as text:
-            line, delimiter, width, positions = _find_header(text, columns, path)
+            if (header := _find_header(text, columns)) is None:
+                raise InputError(
+                    f"{path} has no header with the columns {listing(columns)}. {remedy}"
+                )
+            line, delimiter, width, positions = header
             reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
             for cells in reader:
                 where = f"{path}, line {line + reader.line_num}"
@@ -70,7 +74,7 @@ class _Header(NamedTuple):
     positions: list[int]  # of the wanted columns
 
 
-def _find_header(text: IO[str], columns: Sequence[str], path: Path) -> _Header:
+def _find_header(text: IO[str], columns: Sequence[str]) -> _Header | None:
     """Spreadsheets put titles above the header, and semicolons between the cells."""
     wanted = [name.lower() for name in columns]
     for number in range(1, 11):
@@ -82,7 +86,7 @@ def _find_header(text: IO[str], columns: Sequence[str], path: Path) -> _Header:
                 names[names.index(spare[0])] = wanted[0]
             if set(wanted) <= set(names):
                 return _Header(number, delimiter, len(names), list(map(names.index, wanted)))
-    raise InputError(f"{path} has no header with the columns {listing(columns)}. Add that line.")
+    return None
 
 
 @contextmanager

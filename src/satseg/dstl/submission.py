@@ -21,6 +21,7 @@ from satseg.datasets.wkt import EMPTY_WKT, to_wkt
 from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of
 from satseg.vectors.geometry import as_array, clip, dissolve
 from satseg.vectors.mosaic import PolygonOptions, pixel_polygons
+from satseg.vectors.safe_passage import is_table
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +92,8 @@ class _Boxes:
     """The detections that stand in for some classes."""
 
     def __init__(self, path: PathLike, scenes: set[str]) -> None:
+        if is_table(path):
+            raise InputError(f"{path} holds only centres. For boxes, detect into a .gpkg.")
         self._table, contents = read_vectors(path), read_contents(path)
         if contents is None or (contents.task, contents.geometry_type) != ("detection", "Polygon"):
             raise InputError(

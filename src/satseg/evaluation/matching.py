@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array, hstack
-from scipy.sparse.csgraph import maximum_bipartite_matching, min_weight_full_bipartite_matching
+from scipy.sparse.csgraph import maximum_flow, min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from satseg.core.arrays import Columns, components, groups
@@ -12,6 +12,7 @@ from satseg.core.types import Array
 
 _ROUNDING = 1e-9  # an object at exactly the radius matches
 _PAIRS_AT_ONCE, _MOST_EXACT_PAIRS = 2_000, 20_000
+_GREEDY_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def pairs_within(true: Array, predicted: Array, radii: Array) -> Pairs:
 
 def count_matches(pairs: Pairs) -> int:
     """As many as `match` finds, more quickly."""
-    return int((maximum_bipartite_matching(_costs(pairs)[0]) >= 0).sum()) if len(pairs) else 0
+    return len(_completed(pairs, np.zeros(len(pairs), bool))) if len(pairs) else 0
 
 
 def match(pairs: Pairs) -> Pairs:
@@ -51,19 +52,40 @@ def match(pairs: Pairs) -> Pairs:
 
 
 def _solved(pairs: Pairs) -> Pairs:
+    if len(pairs) > _MOST_EXACT_PAIRS:  # one vast cluster
+        return _completed(pairs, _closest_first(pairs))
     costs, rows, columns = _costs(pairs)
-    count, width = costs.shape
-    if len(pairs) > _MOST_EXACT_PAIRS:
-        # In one vast cluster, first settle which true objects are matched. Their number is exact.
-        matched = np.flatnonzero(maximum_bipartite_matching(costs, "column") >= 0)
-        chosen, partners = min_weight_full_bipartite_matching(costs[matched])
-        chosen = matched[chosen]
-    else:
-        unmatched = eye_array(count) * costs.max() * (count + 1)
-        chosen, partners = min_weight_full_bipartite_matching(hstack([costs, unmatched], "csr"))
-    partner_of = np.full(count, width)
-    partner_of[chosen] = partners
-    return pairs[partner_of[rows] == columns]
+    count = costs.shape[0]
+    unmatched = eye_array(count) * costs.max() * (count + 1)
+    partners = min_weight_full_bipartite_matching(hstack([costs, unmatched], "csr"))[1]
+    return pairs[partners[rows] == columns]
+
+
+def _closest_first(pairs: Pairs) -> Array:
+    """A mask of pairs that share no object: round by round, those who are each other's nearest."""
+    chosen, left = np.zeros(len(pairs), bool), np.argsort(pairs.distances, kind="stable")
+    for _ in range(_GREEDY_ROUNDS):
+        sides = pairs.true[left], pairs.predicted[left]
+        mutual = np.intersect1d(*(np.unique(side, return_index=True)[1] for side in sides))
+        chosen[left[mutual]] = True
+        left = left[~np.any([np.isin(side, side[mutual]) for side in sides], axis=0)]
+    return chosen
+
+
+def _completed(pairs: Pairs, chosen: Array) -> Pairs:
+    """As many pairs as can be had, by the shortest chains of swaps among the `chosen` ones.
+
+    It is found as a flow, since SciPy's own matcher can take hours over an orchard.
+    """
+    true, found = pairs.true, pairs.predicted + pairs.true.max() + 1
+    source, sink = found.max() + 1, found.max() + 2
+    free_true, free_found = (np.setdiff1d(side, side[chosen]) for side in (true, found))
+    tails, heads = np.where(chosen, [found, true], [true, found])
+    starts = np.concatenate([tails, np.full(len(free_true), source), free_found])
+    ends = np.concatenate([heads, free_true, np.full(len(free_found), sink)])
+    ones, *links = np.array([np.ones_like(starts), starts, ends], np.int32)
+    flow = maximum_flow(csr_array((ones, links), (sink + 1, sink + 1)), source, sink).flow
+    return pairs[chosen ^ (flow[tails, heads] > 0)]
 
 
 def _costs(pairs: Pairs) -> tuple[csr_array, Array, Array]:

@@ -21,6 +21,7 @@ from satseg.datasets.dataset import Dataset
 from satseg.datasets.dstl import WKT_COLUMNS, DstlDataset, WktTable
 from satseg.vectors.adjoining import mosaics
 from satseg.vectors.class_maps import ClassMap, Predictions, open_predictions, roles_of
+from satseg.vectors.coco import is_coco
 from satseg.vectors.geometry import as_array, dissolve, repair
 from satseg.vectors.mosaic import PolygonOptions, pixel_polygons
 from satseg.vectors.safe_passage import SafePassageFile
@@ -39,6 +40,7 @@ class AreaResult:
     polygons: Callable[[str], Mapping[str, Geometries]]
     seen: Callable[[str], Geometries]
     maps: Mapping[str, ClassMap] = field(default_factory=dict)
+    unlisted: Sequence[str] = ()  # labelled scenes with no row, which may be empty or left out
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class ObjectResult:
     classes: Sequence[str]
     objects: Callable[[str], Objects]
     has_scores: bool
+    unlisted: Sequence[str] = ()  # as for areas
 
 
 def open_result(
@@ -66,6 +69,8 @@ def open_result(
             )
         if path.suffix.lower() in (*TABLE_SUFFIXES, *VECTOR_SUFFIXES):
             _refuse(options)
+        if is_coco(str(path)):
+            raise InputError(f"{path} is COCO JSON, which is read as labels only. Score vectors.")
         if _is_table(path):
             return _from_table(path, data)
         if path.suffix.lower() in VECTOR_SUFFIXES:
@@ -92,8 +97,8 @@ def _from_table(path: Path, data: Dataset) -> AreaResult | ObjectResult:
         if has_columns(path, WKT_COLUMNS):
             raise InputError(f"{path} is a submission, so score it against a DSTL folder.")
         file = SafePassageFile(str(path), data, [*data.classes, *data.labels.codes])
-        roles: dict[str, Role] = dict.fromkeys(sorted(file.scene_ids), "new")
-        return _detections(file, roles, sorted(file.values), data)
+        roles, unlisted = _listed_or_not(file, data)
+        return replace(_detections(file, roles, sorted(file.values), data), unlisted=unlisted)
     table = WktTable(path)
     return AreaResult(
         dict.fromkeys(table.rows, "new"),
@@ -143,14 +148,39 @@ def _from_vectors(
     if contents:
         table = _as_it_was_written(table, contents, origin, data)
     file = VectorFile(str(origin), _class_source(table, origin, data), table)
-    roles = contents.scenes if contents else {}
-    roles = roles or dict.fromkeys(file.scene_ids or data.labelled_ids, "new")
+    stated = contents.scenes if contents else {}
+    roles, unlisted = (stated, []) if stated else _listed_or_not(file, data)
+    if not contents:
+        _require_some_overlap(file, data)
     if contents:
         predicted, task = list(contents.classes), task or contents.task
     else:  # points are objects, and other shapes are whatever the labels are
         predicted = sorted(file.values)
         task = task or (file.task if file.has_points else data.labels.task)
-    return (_detections if task == "detection" else _areas)(file, roles, predicted, data)
+    if task != "detection":
+        return replace(_areas(file, roles, predicted, data), unlisted=unlisted)
+    is_joined = bool(contents and contents.is_joined)
+    return replace(
+        _detections(file, roles, predicted, data, is_joined=is_joined), unlisted=unlisted
+    )
+
+
+def _listed_or_not(
+    file: VectorFile | SafePassageFile, data: Dataset
+) -> tuple[dict[str, Role], list[str]]:
+    """The scenes of a file that does not say which were predicted, and those that it omits."""
+    listed = file.scene_ids or set(data.labelled_ids)
+    unlisted = [scene_id for scene_id in data.labelled_ids if scene_id not in listed]
+    return dict.fromkeys([*sorted(listed), *unlisted], "new"), unlisted
+
+
+def _require_some_overlap(file: VectorFile, data: Dataset) -> None:
+    """Shapes in a wrong CRS would merely score 0."""
+    if data.labels.scores_nodata:  # then no image is needed
+        return
+    placed = [data[i] for i in data.labelled_ids if data[i].grid.crs]
+    if placed and not any(map(file.reaches, placed)):
+        raise file.no_overlap(placed[0])
 
 
 def _as_it_was_written(table: Any, contents: Contents, origin: PathLike, data: Dataset) -> Any:
@@ -166,22 +196,25 @@ def _as_it_was_written(table: Any, contents: Contents, origin: PathLike, data: D
     return table.set_crs(None, allow_override=True) if contents.shapes else table
 
 
+def _same_map(roles: Mapping[str, Role], data: Dataset) -> dict[str, list[str]]:
+    """Whose rows may lie on each scene: an object on two of them is listed under only one."""
+    ids, absent = [i for i in roles if i in data], sorted(roles.keys() - data.keys())
+    found: dict[str, list[str]] = {}
+    for group in mosaics([data[scene_id].grid for scene_id in ids]):
+        names = [ids[index] for index in group]
+        found |= dict.fromkeys(names, names + absent if data[names[0]].grid.crs else names)
+    return found
+
+
 def _areas(
     file: VectorFile, roles: Mapping[str, Role], predicted: Sequence[str], data: Dataset
 ) -> AreaResult:
     file.require_areas()
-    ids = [scene_id for scene_id in roles if scene_id in data]
-    names = data.labels.match_classes(predicted, file.path)
-    # An object that crosses into an adjoining scene is listed under only one of the two.
-    same_map = {
-        ids[index]: [ids[other] for other in group] + sorted(roles.keys() - data.keys())
-        for group in mosaics([data[scene_id].grid for scene_id in ids])
-        for index in group
-    }
+    names, same_map = data.labels.match_classes(predicted, file.path), _same_map(roles, data)
 
     def polygons(scene_id: str) -> dict[str, Geometries]:
         scene = data[scene_id]
-        by_value = file.on(scene, same_map[scene_id] if scene.grid.crs else ())
+        by_value = file.on(scene, same_map[scene_id])
         to_labels = data.labels.from_scene(scene)
         moved = to_labels != to_labels.identity()
         by_class: dict[str, Geometries] = {}
@@ -202,6 +235,8 @@ def _detections(
     roles: Mapping[str, Role],
     predicted: Sequence[str],
     data: Dataset,
+    *,
+    is_joined: bool = False,
 ) -> ObjectResult:
     """A class that the labels do not know keeps its name, and all its objects are false."""
     names = {
@@ -210,9 +245,10 @@ def _detections(
     }
     if not set(names.values()) & set(data.classes):
         names = data.labels.match_classes(predicted, file.path)
+    same_map = _same_map(roles, data) if is_joined else {}
 
     def objects(scene_id: str) -> Objects:
-        found = file.objects_on(data[scene_id], [scene_id])
+        found = file.objects_on(data[scene_id], same_map.get(scene_id, [scene_id]))
         return replace(found, classes=as_array(*map(names.get, found.classes)))
 
     return ObjectResult(roles, list(names.values()), objects, file.has_scores)

@@ -73,7 +73,9 @@ def _scored_scenes(
     outcome: AreaResult | ObjectResult, data: Dataset, scenes: Selection
 ) -> list[str]:
     labelled = set(data.labels.ids)
-    wanted = list(outcome.roles) if scenes is None else data.select(scenes, outcome.roles)
+    unlisted = set(outcome.unlisted)
+    listed = [scene_id for scene_id in outcome.roles if scene_id not in unlisted]
+    wanted = listed if scenes is None else data.select(scenes, outcome.roles)
     if missing := [i for i in wanted if i in labelled and i not in outcome.roles]:
         raise InputError(f"these scenes were not predicted: {listing(missing)}. Check --scenes.")
     ids = [scene_id for scene_id in wanted if scene_id in labelled]
@@ -81,6 +83,12 @@ def _scored_scenes(
         raise InputError(
             f"there is nothing to score: the result has {listing(wanted, 4)}, and the labelled "
             f"scenes are {listing(data.labels.ids, 4)}. Predict some of those."
+        )
+    if scenes is None and unlisted:
+        log.warning(
+            "not scored, as the result has no row for them: %s. If nothing was found there, name "
+            "all the scenes with --scenes, or the score will flatter",
+            listing(outcome.unlisted, 4),
         )
     if len(ids) < len(wanted):
         log.info("%d scenes have no labels and are not scored", len(wanted) - len(ids))

@@ -44,6 +44,7 @@ class ImageFile:
     has_alpha: bool
     has_mask: bool
     striped_bytes: int  # decoded, if its blocks span the whole width; 0 for a tiled file
+    is_turned: bool = False  # by an EXIF tag, which viewers follow and GDAL does not
     exists: bool = True
 
     @classmethod
@@ -60,6 +61,7 @@ class ImageFile:
             scales, offsets = band_scaling(dataset, spec, len(bands))
             dtype = np.result_type(*dataset.dtypes)
             row_bytes = dataset.width * dataset.count * dtype.itemsize
+            is_striped = dataset.block_shapes[0][1] >= dataset.width
             return cls(
                 spec,
                 grid_of(dataset),
@@ -72,9 +74,8 @@ class ImageFile:
                 nodata=dataset.nodata if spec.nodata is None else spec.nodata,
                 has_alpha=len(bands) < dataset.count,
                 has_mask=dataset.mask_flag_enums[0] == [MaskFlags.per_dataset],
-                striped_bytes=dataset.height
-                * row_bytes
-                * (dataset.block_shapes[0][1] >= dataset.width),
+                striped_bytes=dataset.height * row_bytes * is_striped,
+                is_turned=dataset.tags().get("EXIF_Orientation", "1") not in ("0", "1"),
             )
 
     @property

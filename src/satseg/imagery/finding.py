@@ -8,6 +8,7 @@ from pathlib import Path
 from satseg.core.errors import InputError
 
 ID = "{id}"
+INSPECTION_SUFFIX = ".inspect.png"  # of the pictures of satseg inspect, which are no scenes
 RASTER_SUFFIXES = (
     ".tif",
     ".tiff",
@@ -40,7 +41,8 @@ def files_in(folder: Path, suffixes: tuple[str, ...], but: Container[Path] = ())
     """The folder's files of these kinds, by their names without the ending."""
     found: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
-        if path.suffix.lower() in suffixes and not path.name.startswith(".") and path not in but:
+        is_aside = path.name.startswith(".") or path.name.endswith(INSPECTION_SUFFIX)
+        if path.suffix.lower() in suffixes and not is_aside and path not in but:
             if path.stem in found:
                 raise InputError(
                     f"{found[path.stem]} and {path} would both be scene {path.stem}. Choose one "

@@ -12,6 +12,7 @@ from satseg.core.types import PathLike
 from satseg.core.window import Window
 from satseg.datasets.dataset import Dataset, Selection
 from satseg.datasets.opening import Data, open_dataset
+from satseg.imagery.finding import INSPECTION_SUFFIX
 from satseg.imagery.scene import Scene
 from satseg.inspection import alignment, imagery, labels
 from satseg.inspection.findings import Finding, Inspection
@@ -143,4 +144,4 @@ def _draw(data: Dataset, scene: Scene, folder: Path, *, with_labels: bool) -> No
     plot = partial(data.plot, scene.id) if with_labels else scene.plot
     plot(window=glimpse(scene.grid), ax=whole)
     plot(window=detail, ax=close)
-    save(figure, folder / f"{scene.id}.inspect.png")
+    save(figure, folder / f"{scene.id}{INSPECTION_SUFFIX}")

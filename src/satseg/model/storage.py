@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,7 +19,10 @@ from satseg.model.member import Member
 from satseg.model.spec import FORMAT_VERSION, MemberSpec, ModelSpec
 from satseg.nets.build import load_weights
 
+log = logging.getLogger(__name__)
+
 MODEL_FILE = "model.safetensors"
+RESUME_FOLDER = ".satseg-resume"  # in a RUN that is unfinished
 _METADATA_KEY = "satseg"
 
 
@@ -57,6 +61,11 @@ def write_model(run: PathLike, spec: ModelSpec, members: Sequence[Member]) -> No
 
 def read_model(run: PathLike) -> tuple[ModelSpec, list[Member]]:
     path = model_path(run)
+    if path.name == MODEL_FILE and path.with_name(RESUME_FOLDER).exists():
+        unfinished = f"the training in {path.parent} is unfinished"
+        if not path.is_file():
+            raise MissingError(f"{unfinished}. Wait for it, or run its command again.")
+        log.warning("%s, so this may be the model of an earlier run", unfinished)
     if not path.is_file():
         raise MissingError(f"there is no model at {path}. Give the --out folder of satseg train.")
     try:

@@ -9,6 +9,7 @@ import numpy as np
 from satseg.core.types import Array
 
 _USUAL_SIDE_PX = 16  # what an untrained network says
+_MOST_TILT = np.radians(4)  # boxes drawn upright in another CRS lean by up to this
 
 
 def encode(boxes: Array) -> Array:
@@ -29,4 +30,4 @@ def decode(codes: Array, *, upright: bool) -> Array:
 
 def are_upright(boxes: Array) -> bool:
     """Whether all lie along the rows and columns, and so tell nothing of their objects' heading."""
-    return bool((np.abs(np.sin(2 * boxes[:, 2])) < 0.02).all())
+    return bool((np.abs(np.sin(2 * boxes[:, 2])) < np.sin(2 * _MOST_TILT)).all())

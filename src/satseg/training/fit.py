@@ -82,7 +82,7 @@ def fit(
             if stop_signal:
                 signals[:] = [int(stop_signal)]
                 log.info(
-                    "saved at step %d; train into the same --out, with no --overwrite, to go on",
+                    "saved at step %d; the same command, with no --overwrite, goes on",
                     history.steps,
                 )
             if stop_signal or history.progress >= 1:

@@ -1,6 +1,6 @@
 """Which scenes form one map, so that objects on their borders can be joined."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import shapely
@@ -54,6 +54,14 @@ def neighbour_outlines(grids: Sequence[Grid]) -> list[Geometries]:
     outlines = _footprints(grids)
     first, second = shapely.STRtree(outlines).query(outlines, "dwithin", TOUCH_PX)
     return [outlines[second[group][second[group] != first[group]]] for group in groups(first)]
+
+
+def neighbour_pairs(grids: Sequence[Grid]) -> Iterator[tuple[int, int]]:
+    """Once each, the scenes of one mosaic that meet."""
+    for group in (group for group in mosaics(grids) if len(group) > 1):
+        outlines = _footprints([grids[index] for index in group])
+        pairs = shapely.STRtree(outlines).query(outlines, "dwithin", TOUCH_PX)
+        yield from ((group[a], group[b]) for a, b in pairs.T if a < b)
 
 
 def outer_border(grids: Sequence[Grid]) -> Geometry:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import shapely
+import shapely.affinity
 from pydantic import ConfigDict, Field
 
 from satseg.core.errors import InputError
@@ -35,18 +36,25 @@ class _Category(_Record):
     name: Annotated[str, Field(pattern=r"\S")]
 
 
+class _Attributes(_Record):
+    rotation: _Coordinate = 0  # CVAT's: degrees clockwise about the box's centre
+
+
 class _Annotation(_Record):
     image_id: str
     category_id: str
     bbox: tuple[_Coordinate, _Coordinate, _Side, _Side]
     segmentation: list[list[_Coordinate]] | dict[str, Any] | None = None
     iscrowd: bool | None = None
+    attributes: _Attributes | list[Any] | None = None
 
     @property
     def box(self) -> Any:
         left, top, width, height = self.bbox
         if width and height:
-            return shapely.box(left, top, left + width, top + height)
+            box = shapely.box(left, top, left + width, top + height)
+            degrees = getattr(self.attributes, "rotation", 0)
+            return shapely.affinity.rotate(box, degrees) if degrees else box
         return shapely.Point(left + width / 2, top + height / 2)
 
     @property

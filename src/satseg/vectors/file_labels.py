@@ -1,7 +1,7 @@
 """The labels that a `[labels]` table describes: which file serves which scene."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +29,7 @@ from satseg.imagery.finding import (
 from satseg.imagery.scene import Scene
 from satseg.vectors.coco import CocoFile, is_coco
 from satseg.vectors.geometry import as_array, dissolve, subtract
-from satseg.vectors.labels import Labels, Radii, Truth, value_text
+from satseg.vectors.labels import POINT_RADIUS_PX, Labels, Radii, Truth, value_text
 from satseg.vectors.legend import Legend
 from satseg.vectors.pixel_labels import PixelFile
 from satseg.vectors.raster_labels import RasterFile
@@ -84,6 +84,7 @@ class FileLabels(Labels):
             if not checked:
                 raise InputError(f"the area of interest {self.spec.aoi} meets no labelled scene.")
             reached = checked
+        _refuse_turned([self._scenes[scene_id] for scene_id in reached])
         return tuple(reached)
 
     @property
@@ -103,6 +104,8 @@ class FileLabels(Labels):
 
     @cached_property
     def task(self) -> Task:
+        if self.spec.match_radius_m or self.spec.match_radius_px:
+            return "detection"
         tasks = {file.task for file in self._drawn_files if not file.is_empty}
         if len(tasks) > 1:
             self.require_areas()
@@ -145,9 +148,12 @@ class FileLabels(Labels):
         stated = metres if in_metres else px
         if in_metres and (plain := [i for i in self.ids if scenes[i].grid.crs is None]):
             raise InputError(f"scene {plain[0]} has no CRS, so give match_radius_px.")
-        if stated is None and is_table(self.spec.path) and self._legend.values <= RADII_PX.keys():
-            by_class = self._legend.by_class.items()
-            return Radii({n: max(RADII_PX.get(v, 1) for v in own) for n, own in by_class}, "px")
+        if stated is None and is_table(self.spec.path):
+            by_class = {
+                name: max((RADII_PX[v] for v in own & RADII_PX.keys()), default=POINT_RADIUS_PX)
+                for name, own in self._legend.by_class.items()
+            }
+            return Radii(by_class, "px")
         if stated is None:
             return super()._find_radii(scenes)
         radii = stated if isinstance(stated, dict) else dict.fromkeys(self.classes, stated)
@@ -261,6 +267,16 @@ class FileLabels(Labels):
 
     def _read_values(self) -> set[str]:
         return set().union(*(self._file(path).values for path in set(self._paths.values())))
+
+
+def _refuse_turned(scenes: Sequence[Scene]) -> None:
+    """Some labelling tools turn a photograph as its EXIF tag says, and others do not."""
+    if turned := [s.id for s in scenes if not s.grid.is_placed and s.finest_file.is_turned]:
+        raise InputError(
+            f"an EXIF tag turns {listing(turned, 4)}, so the labels may be meant either way. If "
+            "they were drawn on the turned picture, run `mogrify -auto-orient` on these files; if "
+            "not, `exiftool -Orientation=`."
+        )
 
 
 def _without_overlaps(shapes: Mapping[str, Geometries]) -> dict[str, Geometries]:

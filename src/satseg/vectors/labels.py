@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 LARGEST_COORDINATE = 1e15  # beyond this, products of coordinates lose all meaning
 NO_CLASS = ""
 _MARKER_PX = 2  # from a point to the sides of the square that stands for it in splits and sampling
-_POINT_RADIUS_PX = 10.0
+POINT_RADIUS_PX = 10.0
 
 
 class Radii(NamedTuple):
@@ -106,7 +106,7 @@ class Labels(ABC):
         """By default half the side of a class's typical box, or 10 px for points."""
         found = Objects.joined([self.objects(scenes[i]) for i in self.ids if i in scenes])
         by_boxes = {name: round(side / 2, 1) for name, side in found.median_sides().items()}
-        return Radii(dict.fromkeys(self.classes, _POINT_RADIUS_PX) | by_boxes, "px")
+        return Radii(dict.fromkeys(self.classes, POINT_RADIUS_PX) | by_boxes, "px")
 
     @property
     def codes(self) -> dict[str, str]:

@@ -68,8 +68,8 @@ class PixelFile:
         return ground_by_value(apply_affine(shapes, scene.grid.transform), values, scene.grid)
 
     def objects_on(self, scene: Scene, from_scenes: Sequence[str] = ()) -> Objects:
-        self._require_inside(scene)
-        return Objects.labelled(self._entries[scene.id].shapes, self._entries[scene.id].values)
+        entries = self._entries[scene.id] if self.reaches(scene) else Entries.of([])
+        return Objects.labelled(entries.shapes, entries.values)
 
     def _outlines(self, scene_id: str) -> tuple[Geometries, Array]:
         return self._entries[scene_id].shapes, self._entries[scene_id].values

@@ -31,7 +31,8 @@ class SafePassageFile(PixelFile):
 
     def __init__(self, path: str, scenes: Mapping[str, Scene], classes: Iterable[str] = ()) -> None:
         super().__init__(path, scenes)
-        rows = list(read_table(Path(path), _COLUMNS[1:]))
+        remedy = "Add that line, or save a table of coordinates as a GeoPackage."
+        rows = list(read_table(Path(path), _COLUMNS[1:], remedy))
         names = [from_text_cell(row.cells[1]) for row in rows]
         known = [*RADII_PX] if 2 * sum(name in RADII_PX for name in names) >= len(names) else []
         known = known and list(dict.fromkeys([*known, *classes]))

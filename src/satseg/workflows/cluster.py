@@ -3,7 +3,6 @@
 import logging
 import math
 import threading
-import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
@@ -17,12 +16,14 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
+from satseg.core.digests import digest
 from satseg.core.errors import InputError, OutputError, SatsegError, missing_extra
+from satseg.core.raster import WORK_FOLDER
 from satseg.core.schema import Schema
 from satseg.core.window import Window
 from satseg.imagery.scene import Scene
 from satseg.model.model import load_model
-from satseg.workflows.jobs import WORK_FOLDER, Job
+from satseg.workflows.jobs import Job
 
 Advance = Callable[[int], object]
 """Is told of finished pixels."""
@@ -96,7 +97,7 @@ def run_on_cluster(
     cluster: Cluster, job: Job, scenes: Sequence[Scene], advance: Advance
 ) -> Results:
     """A task for each scene. A large one is first filled in by a task for each part of it."""
-    with _client(cluster) as client, _order(job, cluster) as order:
+    with _client(cluster) as client, _order(job, scenes, cluster) as order:
         import distributed
 
         workers = max(len(client.nthreads()), 1)
@@ -169,9 +170,11 @@ def _parts(job: Job, scene: Scene, fair_px: float) -> list[Window]:
 
 
 @contextmanager
-def _order(job: Job, cluster: Cluster) -> Iterator[_Order]:
+def _order(job: Job, scenes: Sequence[Scene], cluster: Cluster) -> Iterator[_Order]:
     folder = job.folder.absolute()
-    model_file = folder / WORK_FOLDER / f"{uuid.uuid4().hex}.safetensors"
+    # The same command takes the same name, and so clears what a killed one left.
+    name = digest(job.own_key, [scene.id for scene in scenes])
+    model_file = folder / WORK_FOLDER / f"{name}.safetensors"
     settings = {own.name: getattr(job, own.name) for own in fields(job) if own.name != "model"}
     threads = cluster.dask_workers and max(torch.get_num_threads() // cluster.dask_workers, 1)
     job.model.save(model_file)

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -16,17 +16,16 @@ import pyarrow
 import rasterio
 import safetensors.numpy
 
-from satseg.core.atomic import atomic_path
+from satseg.core.atomic import atomic_path, writing
 from satseg.core.digests import digest
 from satseg.core.errors import InputError, SatsegError
-from satseg.core.geotiff import reading
-from satseg.core.objects import Objects
-from satseg.core.raster import PROVENANCE_TAG
+from satseg.core.geotiff import gdal_window, reading
+from satseg.core.raster import PROVENANCE_TAG, WORK_FOLDER
 from satseg.core.rules import Provenance
 from satseg.core.types import Array, Pixels
 from satseg.core.window import Window
 from satseg.imagery.scene import Scene
-from satseg.model.detector import Detector, objects_of
+from satseg.model.detector import Detector
 from satseg.model.member import PredictOptions
 from satseg.model.model import Model
 from satseg.model.predictor import Predictor
@@ -34,9 +33,7 @@ from satseg.tasks.peaks import Peaks
 
 log = logging.getLogger(__name__)
 
-WORK_FOLDER = ".satseg-blocks"
 _SAVED_FROM_BLOCKS = 5  # a smaller scene is quickly done again
-_OBJECTS_A_BATCH = 50_000
 
 Blocks = Iterator[tuple[Window, Sequence[Array]]]
 OnBlock = Callable[[float], object]
@@ -85,14 +82,20 @@ class Job(ABC):
             for _ in self._blocks(scene, part, keep=True) if self.is_open(scene) else ():
                 pass
 
+    def mark_unfinished(self, scene_ids: Iterable[str]) -> None:
+        """A folder of blocks goes when its scene is done, so readers can tell what is lacking."""
+        with writing(self.folder):
+            for scene_id in scene_ids:
+                (self.folder / WORK_FOLDER / scene_id).mkdir(parents=True, exist_ok=True)
+
     def forget_blocks(self, scene: Scene) -> None:
         shutil.rmtree(self._block_folder(scene), ignore_errors=True)
 
     def key(self, scene: Scene) -> str:
-        return digest(self._own_key, scene.digest)
+        return digest(self.own_key, scene.digest)
 
     @cached_property
-    def _own_key(self) -> str:
+    def own_key(self) -> str:
         return digest(version("satseg"), self.model.id, *self._choices())
 
     def _choices(self) -> list[object]:
@@ -142,7 +145,7 @@ class PredictionJob(Job):
 
     def _is_done(self, scene: Scene) -> bool:
         made = provenance_of(self.path(scene.id))
-        return made is not None and made.key == self.key(scene)
+        return made is not None and made.key == self.key(scene) and _is_whole(self.path(scene.id))
 
     def _choices(self) -> list[object]:
         return [*super()._choices(), self.masks]
@@ -175,13 +178,10 @@ class DetectionJob(Job):
     def _is_done(self, scene: Scene) -> bool:
         return self._path(scene).exists()
 
-    def objects(self, scene: Scene, thresholds: Mapping[str, float]) -> Iterator[Objects]:
-        """In one batch or more, since shapes take far more memory than peaks."""
-        peaks = Peaks(*_load(self._path(scene)))
+    def peaks(self, scene: Scene, thresholds: Mapping[str, float]) -> Peaks:
+        found = Peaks(*_load(self._path(scene)))
         levels = np.array([thresholds.get(name, np.inf) for name in self.model.classes])
-        passing = np.flatnonzero(peaks.scores > levels[peaks.slots])
-        for batch in np.array_split(passing, len(passing) // _OBJECTS_A_BATCH + 1):
-            yield objects_of(peaks[batch], self.model, scene)
+        return found[found.scores > levels[found.slots]]
 
     def _computed(self, scene: Scene, within: Window) -> Blocks:
         return ((window, peaks.arrays) for window, peaks in self.engine.blocks(scene, within))
@@ -212,6 +212,17 @@ def provenance_of(path: Path) -> Provenance | None:
             return Provenance.parse_json(file.tags().get(PROVENANCE_TAG, ""), path)
     except SatsegError:
         return None
+
+
+def _is_whole(path: Path) -> bool:
+    """A copy may have been cut short. The last pixel and its mask end the file."""
+    try:
+        with reading(path), rasterio.open(path) as file:
+            last = gdal_window(Window(file.height - 1, file.width - 1, *file.shape))
+            file.read(window=last, masked=True)
+    except SatsegError:
+        return False
+    return True
 
 
 def _save(path: Path, arrays: Sequence[Array]) -> None:

@@ -50,5 +50,6 @@ def _refuse_replacing(paths: list[Path], data: Dataset) -> None:
     """Outputs are named like images and masks, so only earlier predictions may be replaced."""
     inputs = {Path(file).resolve() for file in data.input_files}
     for path in paths:
-        if path.exists() and (path.resolve() in inputs or provenance_of(path) is None):
+        has_content = path.exists() and path.stat().st_size
+        if has_content and (path.resolve() in inputs or provenance_of(path) is None):
             raise would_replace(path, "no prediction")

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -17,13 +18,13 @@ from satseg.core.errors import InputError
 from satseg.core.schema import read_text
 from satseg.evaluation.summary import Score
 from satseg.model.model import Model, load_model
-from satseg.model.storage import MODEL_FILE
+from satseg.model.storage import MODEL_FILE, RESUME_FOLDER
 from satseg.nets.team import Team
 from satseg.workflows.request import Request, differences
 
 CONFIG_FILE, METRICS_FILE, REPORT_FILE = "config.toml", "metrics.json", "report.html"
 LAST_GOOD_FILE = "last-good.safetensors"
-_RESUME_FOLDER, _LOCKED_FOLDER = ".satseg-resume", ".satseg-lock"
+_LOCKED_FOLDER = ".satseg-lock"
 _PLAN = "plan"
 _REMEDY = "Choose another --out, or add --overwrite."
 
@@ -70,7 +71,7 @@ class RunFolder:
 
     def abandon_if_empty(self) -> None:
         """A plan that failed before its first step should not stand in the way of a better one."""
-        folder = self.team.is_leader and self.path and self.path / _RESUME_FOLDER
+        folder = self.team.is_leader and self.path and self.path / RESUME_FOLDER
         if folder and [file.name for file in folder.iterdir()] == [_PLAN]:
             self._forget()
 
@@ -78,19 +79,20 @@ class RunFolder:
         def write() -> None:
             if self.path:
                 torch.save(state, buffer := io.BytesIO())
-                with atomic_path(self.path / _RESUME_FOLDER / name) as draft:
+                with atomic_path(self.path / RESUME_FOLDER / name) as draft:
                     draft.write_bytes(buffer.getbuffer())
 
         self.team.decide(write)
 
     def load(self, name: str) -> dict[str, Any] | None:
         def read() -> Any:
-            if self.path is None or not (file := self.path / _RESUME_FOLDER / name).exists():
+            if self.path is None or not (file := self.path / RESUME_FOLDER / name).exists():
                 return None
-            try:
-                return torch.load(file, map_location="cpu", weights_only=True)
-            except Exception:  # torch has no one error for a damaged file
-                raise InputError(f"{file} is damaged, so the run cannot go on. {_REMEDY}") from None
+            # torch checks no sums, and has no one error for a damaged file.
+            with suppress(Exception), zipfile.ZipFile(file) as archive:
+                if archive.testzip() is None:
+                    return torch.load(file, map_location="cpu", weights_only=True)
+            raise InputError(f"{file} is damaged, so the run cannot go on. {_REMEDY}")
 
         return self.team.decide(read)  # type: ignore[no-any-return]
 
@@ -137,7 +139,7 @@ class RunFolder:
 
     def _forget(self) -> None:
         """The plan goes first, since it vouches for the rest."""
-        if self.path and (folder := self.path / _RESUME_FOLDER).exists():
+        if self.path and (folder := self.path / RESUME_FOLDER).exists():
             (folder / _PLAN).unlink(missing_ok=True)
             shutil.rmtree(folder)
 

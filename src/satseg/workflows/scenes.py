@@ -14,6 +14,7 @@ import torch
 from satseg.core.errors import InputError, OutputError, SatsegError, listing
 from satseg.core.geotiff import bounded_cache
 from satseg.core.progress import progress_bar
+from satseg.core.raster import WORK_FOLDER
 from satseg.core.rules import Role
 from satseg.core.threads import WORKERS
 from satseg.core.types import PathLike
@@ -23,7 +24,7 @@ from satseg.model.model import Model, combine, load_model
 from satseg.nets.hardware import choose_device
 from satseg.nets.pretrained import DEFAULT_ENCODER
 from satseg.workflows.cluster import Advance, Cluster, Results, run_on_cluster
-from satseg.workflows.jobs import WORK_FOLDER, Job
+from satseg.workflows.jobs import Job
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,7 @@ class Scenes:
         todo, skipped = list(self.good.values()), 0
         for scene in todo if job.overwrite else ():
             job.forget_blocks(scene)
+        job.mark_unfinished([*self.good, *self.failures])
         total_px = sum(scene.grid.window.size for scene in todo)
         with progress_bar(total=total_px, desc="predicting", unit="px", unit_scale=True) as bar:
             spread = partial(run_on_cluster, cluster) if cluster.is_wanted else _run_here
@@ -70,10 +72,14 @@ class Scenes:
                 for scene, result in results:
                     with self._trying(scene.id):
                         skipped += not result()
-        with suppress(OSError):  # it stays while it holds the blocks of an unfinished scene
+        with suppress(OSError):  # it stays while a scene is unfinished
             (job.folder / WORK_FOLDER).rmdir()
         if skipped:
             log.info("skipped %d of %d scenes, which were already done", skipped, len(todo))
+
+    def fail(self, scene_id: str, error: Exception) -> None:
+        self.failures[scene_id] = error
+        self.good.pop(scene_id, None)
 
     def raise_failures(self) -> None:
         if len(self.failures) == 1 and not self.good:
@@ -99,8 +105,7 @@ class Scenes:
             raise
         except Exception as error:  # among many scenes, one will trouble some library
             log.debug("scene %s failed", scene_id, exc_info=True)
-            self.failures[scene_id] = error
-            self.good.pop(scene_id, None)
+            self.fail(scene_id, error)
 
 
 def _run_here(job: Job, scenes: Sequence[Scene], advance: Advance) -> Results:

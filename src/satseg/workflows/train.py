@@ -3,14 +3,14 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from satseg.core.atomic import refuse_overwriting, scratch_folder
+from satseg.core.atomic import refuse_overwriting, scratch_folder, unused_path
 from satseg.core.config import Config
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.geotiff import bounded_cache
@@ -22,8 +22,8 @@ from satseg.datasets.splits import Split
 from satseg.evaluation.summary import Score
 from satseg.model.model import Model
 from satseg.model.spec import fingerprint
-from satseg.model.storage import MODEL_FILE, model_path
-from satseg.nets.team import join_team
+from satseg.model.storage import MODEL_FILE, RESUME_FOLDER, model_path
+from satseg.nets.team import ALONE, join_team
 from satseg.training.transfer import learnt_scenes
 from satseg.views.report import Evidence, write_report
 from satseg.workflows.networks import Networks
@@ -82,6 +82,20 @@ def train(
             return _train(
                 Networks(dataset, split, plan.config, started, run), plan, request, scratch
             )
+
+
+def default_run(data: Dataset, config: Config, split: Split, *, afresh: bool) -> Path:
+    """Of `runs/run-N`, the one where this run was interrupted, or else a new one."""
+    unfinished = [] if afresh else sorted(Path("runs").glob(f"run-*/{RESUME_FOLDER}"))
+    request = describe_request(config, data, split) if unfinished else {}
+    for folder in (state.parent for state in unfinished):
+        with suppress(InputError):  # it holds another run
+            if RunFolder(folder, ALONE).saved_plan(request):
+                break
+    else:
+        folder = unused_path("runs/run")
+    log.info("training into --out %s", folder)
+    return folder
 
 
 def _plan_state(config: Config, data: Dataset, split: Split, processes: int) -> dict[str, Any]:

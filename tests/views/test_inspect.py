@@ -123,3 +123,33 @@ def test_a_truncated_scene_does_not_stop_the_other_checks(town, tmp_path):
     moved = geopandas.read_file(town / "labels.gpkg").translate(0, 3)
     found = satseg.inspect(with_labels(town, tmp_path / "l.gpkg", moved))
     assert [finding.kind for finding in found.findings] == ["unreadable", "label-offset"]
+
+
+def test_an_offset_planted_in_real_points_is_found(real_data, tmp_path):
+    folder = shutil.copytree(real_data / "trees", tmp_path / "trees")
+    data = satseg.open_dataset(folder)
+    options = {"kind": "label-offset", "scenes": data.ids[::10]}
+    assert problems(data, **options) == []
+    for scene_id in options["scenes"]:
+        roll(data[scene_id].files[0].path, -3, 0)
+    assert re.search(r"[23]\.\d px down", problems(folder, **options)[0])
+
+
+def test_a_shifted_band_does_not_blame_the_labels_or_the_other_files(town, tmp_path):
+    for number, (name, band) in enumerate(zip(BANDS, roofs(0)[0], strict=True)):
+        write_tif(tmp_path / f"{name}.tif", np.roll(band, 3 * (number == 0), 1), names=[name])
+    files = "".join(f'[[images]]\npath = "{name}.tif"\n' for name in BANDS)
+    (tmp_path / "dataset.toml").write_text(files)
+    (problem,) = problems(tmp_path)
+    assert problem.startswith(f"Shifted bands: {BANDS[0]} in")
+    images = shutil.copytree(town / "images", tmp_path / "images")
+    for path in images.iterdir():
+        roll(path, 0, 3, bands=0)
+    assert problems(satseg.open_dataset(images, labels=town / "labels.gpkg"), "label-offset") == []
+
+
+def test_its_pictures_are_never_taken_for_scenes(town, tmp_path):
+    images = shutil.copytree(town / "images", tmp_path / "images")
+    satseg.inspect(images, scenes="a", out=images)
+    assert (images / "a.inspect.png").exists()
+    assert satseg.open_dataset(images).ids == ["a", "b", "c"]

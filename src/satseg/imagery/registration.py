@@ -122,7 +122,7 @@ def spread_windows(grid: Grid, side: int) -> list[Window]:
     return [Window(t, x, t + side, x + side).overlap(grid.window) for t, x in corners]
 
 
-def band_passed(pixels: Pixels) -> Pixels:
+def band_passed(pixels: Pixels, coarseness: float = 1) -> Pixels:
     weight = pixels.valid.astype(np.float32)
 
     def blurred(sigma: float) -> Array:
@@ -131,7 +131,9 @@ def band_passed(pixels: Pixels) -> Pixels:
 
     rim = np.ones((2 * _RIM_PX + 1,) * 2, np.uint8)
     valid = cv2.erode(pixels.valid.astype(np.uint8), rim, borderValue=(0,)) > 0
-    detail = (blurred(_FINE_SIGMA) - blurred(_COARSE_SIGMA)) * pixels.valid
+    detail = (
+        blurred(coarseness * _FINE_SIGMA) - blurred(coarseness * _COARSE_SIGMA)
+    ) * pixels.valid
     spread = np.sqrt(
         np.square(detail * valid).sum(axis=(1, 2), keepdims=True) / max(valid.sum(), 1)
     )

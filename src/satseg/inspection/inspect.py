@@ -87,8 +87,7 @@ def _inspect_imagery(
 ) -> None:
     result.facts |= imagery.imagery_facts(scenes)
     result.findings += imagery.unlike_scenes(scenes)
-    with _noting(result, "unreadable"):
-        result.findings += alignment.shifted_bands(sample)
+    result.findings += alignment.shifted_bands(sample, partial(_noting, result, "unreadable"))
     with _noting(result, "unreadable"):
         share, findings = imagery.validity(data, sample, labelled)
         result.facts["valid"] = f"{share}, in a sample of {len(sample)} of the scenes"
@@ -97,8 +96,9 @@ def _inspect_imagery(
 
 def _inspect_labels(result: Inspection, data: Dataset, sample: Sequence[Scene]) -> None:
     result.facts["task"] = data.labels.task
-    with _noting(result, "unreadable"):
-        result.findings += alignment.offset_labels(data, sample)
+    noting = partial(_noting, result, "unreadable")
+    result.facts["label offset"], findings = alignment.offset_labels(data, sample, noting)
+    result.findings += findings
     if all(finding.kind != "unreadable" for finding in result.findings):  # or their labels would be
         result.findings += labels.labels_outside(data)
 

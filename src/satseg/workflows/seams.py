@@ -14,7 +14,7 @@ from satseg.tasks.boxes import decode
 from satseg.tasks.peaks import Peaks
 from satseg.vectors.adjoining import neighbour_pairs
 
-_SAME_WITHIN = 2.5  # widths of a bell
+_SAME_WITHIN = 4  # widths of a bell; each scene puts a cut object well inside itself
 
 
 def repeats(

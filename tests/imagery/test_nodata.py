@@ -124,3 +124,9 @@ def test_a_file_with_control_points_lies_among_them(real_data):
         (min(xs), min(ys), max(xs), max(ys)), abs=0.05
     )
     assert 0.4 < scene.read().valid.mean() < 0.9
+
+
+def test_metres_that_claim_to_be_degrees_are_refused(tmp_path):
+    path = write_tif(tmp_path / "a.tif", np.ones((3, 8, 8), "u1"), crs=4326)
+    with pytest.raises(satseg.SatsegError, match="lies at latitude"):
+        satseg.open_scene(path).read(["red"])

@@ -66,7 +66,8 @@ def _closest_first(pairs: Pairs) -> Array:
     chosen, left = np.zeros(len(pairs), bool), np.argsort(pairs.distances, kind="stable")
     for _ in range(_GREEDY_ROUNDS):
         sides = pairs.true[left], pairs.predicted[left]
-        mutual = np.intersect1d(*(np.unique(side, return_index=True)[1] for side in sides))
+        nearest = [np.unique(side, return_index=True)[1] for side in sides]
+        mutual = np.intersect1d(nearest[0], nearest[1])
         chosen[left[mutual]] = True
         left = left[~np.any([np.isin(side, side[mutual]) for side in sides], axis=0)]
     return chosen

@@ -52,6 +52,7 @@ class ImageFile:
         """Read the header. What `given` leaves open may come from a model's `training` file."""
         with reading(given.path), _open_placed(given.path) as dataset:
             _require_measurements(dataset, given.path)
+            _require_on_earth(grid := grid_of(dataset), given.path)
             header = header_of(dataset)
             spec = inherit(given, header, training) if training else given
             assumable = training.spec.bands if training and not given.sensor else None
@@ -64,7 +65,7 @@ class ImageFile:
             is_striped = dataset.block_shapes[0][1] >= dataset.width
             return cls(
                 spec,
-                grid_of(dataset),
+                grid,
                 bands,
                 header,
                 inherited,
@@ -178,6 +179,14 @@ def _open_placed(path: str) -> Any:
         return dataset
     needs_alpha = dataset.nodata is None and ColorInterp.alpha not in dataset.colorinterp
     return WarpedVRT(dataset, src_crs=crs, add_alpha=needs_alpha, tolerance=1e-6)
+
+
+def _require_on_earth(grid: Grid, path: str) -> None:
+    if grid.crs and grid.crs.is_geographic and abs(latitude := grid.footprint.centroid.y) > 90:
+        raise InputError(
+            f"{without_query(path)} is in {grid.crs}, and lies at latitude {latitude:.0f}. "
+            "Give it its true CRS, as `gdal_edit -a_srs` does."
+        )
 
 
 def _require_measurements(dataset: Any, path: str) -> None:

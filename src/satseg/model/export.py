@@ -55,6 +55,7 @@ def _traced(network: nn.Module, channels: int, multiple: int) -> Any:
                 setattr(parent, name, nn.ELU())
     example, free = torch.zeros(2, channels, 4 * multiple, 6 * multiple), torch.export.Dim
     axes = {0: free("batch"), 2: multiple * free("rows"), 3: multiple * free("columns")}
+    logging.getLogger("onnxscript").setLevel(logging.ERROR)  # its notes on what it could not fold
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the exporter's notes on torch's own internals

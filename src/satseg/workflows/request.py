@@ -10,7 +10,7 @@ from satseg.core.config import Config
 from satseg.core.digests import digest, file_digest
 from satseg.core.grid import apply_affine
 from satseg.core.threads import map_all
-from satseg.core.types import Geometries
+from satseg.core.types import Array, Geometries
 from satseg.datasets.dataset import Dataset
 from satseg.datasets.splits import Split
 from satseg.model.storage import model_path
@@ -74,7 +74,7 @@ def _labels_digest(config: Config, data: Dataset, scene_id: str) -> str:
 
 def _outline(in_px: Geometries | None) -> bytes:
     """Rounded, since another machine's projections may differ in the last digit."""
-    corners = np.rint(shapely.get_coordinates(in_px) * _STEPS_A_PX).astype(np.int64)
+    corners: Array = np.rint(shapely.get_coordinates(in_px) * _STEPS_A_PX).astype(np.int64)
     return repr(None if in_px is None else len(in_px)).encode() + corners.tobytes()
 
 

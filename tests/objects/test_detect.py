@@ -74,6 +74,33 @@ def test_twins_across_a_seam_lose_the_weaker_and_neighbours_stay(roof_detector, 
     assert repeats(model, scenes, lambda own: found[own.id]) == {"west": [1], "east": [0]}
 
 
+@pytest.mark.parametrize("overlap_px", [0, 20])
+def test_an_orchard_across_a_seam_keeps_each_tree_once(roof_detector, tmp_path, overlap_px):
+    trees = np.mgrid[3:170:7, 3:96:7].reshape(2, -1).T + 0.25
+    scenes, found, random = [], {}, np.random.default_rng(0)
+    for left in (0, 96 - overlap_px):
+        place = utm(west=WEST + left)
+        scenes.append(
+            satseg.open_scene(write_tif(tmp_path / f"{left}.tif", roofs(0)[0], transform=place))
+        )
+        own = trees[(trees[:, 0] > left) & (trees[:, 0] < left + 96)] - (left, 0)
+        own += random.uniform(-0.2, 0.2, own.shape)
+        count = len(own)
+        found[scenes[-1]] = Peaks(
+            own, np.zeros(count, int), random.random(count), np.zeros((count, 3))
+        )
+    dropped = repeats(satseg.load_model(roof_detector), scenes, found.get)
+    kept = [
+        np.column_stack(scene.grid.transform @ np.delete(peaks.centres, dropped[scene.id], 0).T)
+        for scene, peaks in found.items()
+    ]
+    assert (
+        len(np.concatenate(kept))
+        == len(np.unique(np.concatenate(kept).round(), axis=0))
+        == len(trees)
+    )
+
+
 def test_a_scene_with_no_crs_does_not_stop_the_others(town, roof_detector, tmp_path):
     images = shutil.copytree(town / "images", tmp_path / "images")
     write_tif(images / "plain.tif", roofs(0)[0], crs=None, names=BANDS)

@@ -19,7 +19,8 @@ from satseg.core.window import Window
 
 DECODING_TAG = "SATSEG_DECODING"
 PROVENANCE_TAG = "SATSEG_PROVENANCE"
-WORK_FOLDER = ".satseg-blocks"  # in PRED; it holds a folder for each unfinished scene
+# An unfinished scene has the folder PRED/.satseg-blocks/{id}.blocks.
+WORK_FOLDER, BLOCKS_SUFFIX = ".satseg-blocks", ".blocks"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

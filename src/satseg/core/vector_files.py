@@ -37,7 +37,7 @@ class Contents(Schema):
     shapes: dict[str, tuple[int, int]] = Field(default_factory=dict)  # of plain images
     task: Task = "segmentation"
     geometry_type: Literal["Polygon", "Point"] = "Polygon"
-    is_joined: bool = False  # of detections: one that two scenes found is listed once
+    joined: tuple[tuple[str, ...], ...] = ()  # groups of scenes that list a shared detection once
 
 
 def wgs84() -> CRS:

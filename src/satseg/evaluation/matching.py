@@ -53,7 +53,7 @@ def match(pairs: Pairs) -> Pairs:
 
 def _solved(pairs: Pairs) -> Pairs:
     if len(pairs) > _MOST_EXACT_PAIRS:  # one vast cluster
-        return _completed(pairs, _closest_first(pairs))
+        return _completed(pairs, closest_first(pairs))
     costs, rows, columns = _costs(pairs)
     count = costs.shape[0]
     unmatched = eye_array(count) * costs.max() * (count + 1)
@@ -61,7 +61,7 @@ def _solved(pairs: Pairs) -> Pairs:
     return pairs[partners[rows] == columns]
 
 
-def _closest_first(pairs: Pairs) -> Array:
+def closest_first(pairs: Pairs) -> Array:
     """A mask of pairs that share no object: round by round, those who are each other's nearest."""
     chosen, left = np.zeros(len(pairs), bool), np.argsort(pairs.distances, kind="stable")
     for _ in range(_GREEDY_ROUNDS):
@@ -85,7 +85,8 @@ def _completed(pairs: Pairs, chosen: Array) -> Pairs:
     starts = np.concatenate([tails, np.full(len(free_true), source), free_found])
     ends = np.concatenate([heads, free_true, np.full(len(free_found), sink)])
     ones, *links = np.array([np.ones_like(starts), starts, ends], np.int32)
-    flow = maximum_flow(csr_array((ones, links), (sink + 1, sink + 1)), source, sink).flow
+    network = csr_array((ones, links), (sink + 1, sink + 1))
+    flow = csr_array(maximum_flow(network, source, sink).flow)
     return pairs[chosen ^ (flow[tails, heads] > 0)]
 
 

@@ -159,10 +159,8 @@ def _from_vectors(
         task = task or (file.task if file.has_points else data.labels.task)
     if task != "detection":
         return replace(_areas(file, roles, predicted, data), unlisted=unlisted)
-    is_joined = bool(contents and contents.is_joined)
-    return replace(
-        _detections(file, roles, predicted, data, is_joined=is_joined), unlisted=unlisted
-    )
+    joined = contents.joined if contents else ()
+    return replace(_detections(file, roles, predicted, data, joined), unlisted=unlisted)
 
 
 def _listed_or_not(
@@ -235,8 +233,7 @@ def _detections(
     roles: Mapping[str, Role],
     predicted: Sequence[str],
     data: Dataset,
-    *,
-    is_joined: bool = False,
+    joined: Sequence[Sequence[str]] = (),
 ) -> ObjectResult:
     """A class that the labels do not know keeps its name, and all its objects are false."""
     names = {
@@ -245,7 +242,7 @@ def _detections(
     }
     if not set(names.values()) & set(data.classes):
         names = data.labels.match_classes(predicted, file.path)
-    same_map = _same_map(roles, data) if is_joined else {}
+    same_map = {scene_id: group for group in joined for scene_id in group}
 
     def objects(scene_id: str) -> Objects:
         found = file.objects_on(data[scene_id], same_map.get(scene_id, [scene_id]))

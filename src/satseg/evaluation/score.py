@@ -90,6 +90,8 @@ def _scored_scenes(
             "all the scenes with --scenes, or the score will flatter",
             listing(outcome.unlisted, 4),
         )
+    elif empty := [scene_id for scene_id in ids if scene_id in unlisted]:
+        log.warning("scored as empty, as the result has no row for them: %s", listing(empty, 4))
     if len(ids) < len(wanted):
         log.info("%d scenes have no labels and are not scored", len(wanted) - len(ids))
     return ids

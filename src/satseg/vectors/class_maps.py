@@ -15,7 +15,7 @@ from rasterio.enums import MaskFlags
 from satseg.core.errors import InputError, MissingError, listing
 from satseg.core.geotiff import gdal_window, grid_of, reading
 from satseg.core.grid import Grid
-from satseg.core.raster import DECODING_TAG, PROVENANCE_TAG, WORK_FOLDER, Raster
+from satseg.core.raster import BLOCKS_SUFFIX, DECODING_TAG, PROVENANCE_TAG, WORK_FOLDER, Raster
 from satseg.core.rules import Decoding, Provenance, Role
 from satseg.core.types import Array, PathLike, Pixels
 from satseg.core.vector_files import VECTOR_SUFFIXES
@@ -107,7 +107,9 @@ def _from_raster(raster: Raster) -> ClassMap:
 def _open_files(source: PathLike) -> list[ClassMap]:
     if Path(source).suffix.lower() in VECTOR_SUFFIXES and Path(source).is_file():
         raise InputError(f"{source} holds shapes. Give the --out folder of satseg predict.")
-    if unfinished := sorted(own.name for own in Path(source, WORK_FOLDER).glob("*/")):
+    if unfinished := sorted(
+        own.stem for own in Path(source, WORK_FOLDER).glob(f"*{BLOCKS_SUFFIX}")
+    ):
         log.warning(
             "predict has not finished these scenes, so they are absent or from an earlier run: %s. "
             "Run it again; or, to give them up, delete %s",

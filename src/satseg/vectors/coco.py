@@ -36,25 +36,23 @@ class _Category(_Record):
     name: Annotated[str, Field(pattern=r"\S")]
 
 
-class _Attributes(_Record):
-    rotation: _Coordinate = 0  # CVAT's: degrees clockwise about the box's centre
-
-
 class _Annotation(_Record):
     image_id: str
     category_id: str
     bbox: tuple[_Coordinate, _Coordinate, _Side, _Side]
     segmentation: list[list[_Coordinate]] | dict[str, Any] | None = None
     iscrowd: bool | None = None
-    attributes: _Attributes | list[Any] | None = None
+    attributes: Any = None
 
     @property
     def box(self) -> Any:
         left, top, width, height = self.bbox
         if width and height:
             box = shapely.box(left, top, left + width, top + height)
-            degrees = getattr(self.attributes, "rotation", 0)
-            return shapely.affinity.rotate(box, degrees) if degrees else box
+            match self.attributes:  # CVAT's are degrees clockwise, about the box's centre
+                case {"rotation": int(degrees) | float(degrees)} if 0 < abs(degrees) < 720:
+                    return shapely.affinity.rotate(box, degrees)
+            return box
         return shapely.Point(left + width / 2, top + height / 2)
 
     @property

@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,7 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
+from satseg.core.atomic import workspace
 from satseg.core.digests import digest
 from satseg.core.errors import InputError, OutputError, SatsegError, missing_extra
 from satseg.core.raster import WORK_FOLDER
@@ -172,16 +174,12 @@ def _parts(job: Job, scene: Scene, fair_px: float) -> list[Window]:
 @contextmanager
 def _order(job: Job, scenes: Sequence[Scene], cluster: Cluster) -> Iterator[_Order]:
     folder = job.folder.absolute()
-    # The same command takes the same name, and so clears what a killed one left.
-    name = digest(job.own_key, [scene.id for scene in scenes])
-    model_file = folder / WORK_FOLDER / f"{name}.safetensors"
     settings = {own.name: getattr(job, own.name) for own in fields(job) if own.name != "model"}
     threads = cluster.dask_workers and max(torch.get_num_threads() // cluster.dask_workers, 1)
-    job.model.save(model_file)
-    try:
+    # The same command takes the same folder, and so clears what a killed one left.
+    with workspace(folder / WORK_FOLDER / digest([s.id for s in scenes]), folder) as shared:
+        job.model.save(model_file := shared / f"{uuid.uuid4().hex}.safetensors")
         yield _Order(type(job), model_file, tuple((settings | {"folder": folder}).items()), threads)
-    finally:
-        model_file.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from satseg.datasets.opening import Data, open_dataset
 from satseg.imagery.scene import Scene
 from satseg.model.detector import objects_of
 from satseg.model.member import PredictOptions
-from satseg.vectors.adjoining import neighbour_pairs, overlapping_pairs
+from satseg.vectors.adjoining import mosaics, neighbour_pairs, overlapping_pairs
 from satseg.vectors.safe_passage import is_table, write_safe_passage
 from satseg.workflows.cluster import Cluster
 from satseg.workflows.jobs import DetectionJob
@@ -115,7 +115,9 @@ def _write(
     else:
         parts = (Features.of_objects(own, s.id, s.grid, crs) for s in scenes for own in found(s))
         batches = ((part.geometry, part.columns) for part in parts if len(part))
-        contents = job.model.contents(scenes, list(levels)).model_copy(update={"is_joined": joins})
+        groups = mosaics([scene.grid for scene in scenes]) if joins else []
+        joined = tuple(tuple(scenes[i].id for i in group) for group in groups if len(group) > 1)
+        contents = job.model.contents(scenes, list(levels)).model_copy(update={"joined": joined})
         write_features(path, batches, crs, contents, overwrite=job.overwrite)
     if joins:
         _warn_of_unjoined(scenes)

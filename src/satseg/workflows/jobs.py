@@ -20,7 +20,7 @@ from satseg.core.atomic import atomic_path, writing
 from satseg.core.digests import digest
 from satseg.core.errors import InputError, SatsegError
 from satseg.core.geotiff import gdal_window, reading
-from satseg.core.raster import PROVENANCE_TAG, WORK_FOLDER
+from satseg.core.raster import BLOCKS_SUFFIX, PROVENANCE_TAG, WORK_FOLDER
 from satseg.core.rules import Provenance
 from satseg.core.types import Array, Pixels
 from satseg.core.window import Window
@@ -73,7 +73,7 @@ class Job(ABC):
 
             with self.model.read_cache(scene):
                 self._assemble(scene, counted())
-        self.forget_blocks(scene)
+        shutil.rmtree(self._block_folder(scene.id), ignore_errors=True)
         return is_open
 
     def fill(self, scene: Scene, part: Window) -> None:
@@ -82,20 +82,16 @@ class Job(ABC):
             for _ in self._blocks(scene, part, keep=True) if self.is_open(scene) else ():
                 pass
 
-    def mark_unfinished(self, scene_ids: Iterable[str]) -> None:
-        """A folder of blocks goes when its scene is done, so readers can tell what is lacking."""
-        with writing(self.folder):
-            for scene_id in scene_ids:
-                (self.folder / WORK_FOLDER / scene_id).mkdir(parents=True, exist_ok=True)
-
     def forget_blocks(self, scene: Scene) -> None:
-        shutil.rmtree(self._block_folder(scene), ignore_errors=True)
+        """The folder of blocks stays, as the mark of an unfinished scene."""
+        for block in self._block_folder(scene.id).glob("[!.]*"):
+            block.unlink()
 
     def key(self, scene: Scene) -> str:
-        return digest(self.own_key, scene.digest)
+        return digest(self._own_key, scene.digest)
 
     @cached_property
-    def own_key(self) -> str:
+    def _own_key(self) -> str:
         return digest(version("satseg"), self.model.id, *self._choices())
 
     def _choices(self) -> list[object]:
@@ -109,7 +105,7 @@ class Job(ABC):
     def _assemble(self, scene: Scene, blocks: Blocks) -> None: ...
 
     def _blocks(self, scene: Scene, within: Window, *, keep: bool) -> Blocks:
-        folder, key = self._block_folder(scene), self.key(scene)
+        folder, key = self._block_folder(scene.id), self.key(scene)
 
         def path(window: Window) -> Path:
             return folder / f"{key}-{window.top}-{window.left}"
@@ -126,8 +122,8 @@ class Job(ABC):
     def _windows(self, within: Window) -> list[Window]:
         return list(within.blocks(self.model.block_px, self.model.block_px))
 
-    def _block_folder(self, scene: Scene) -> Path:
-        return self.folder / WORK_FOLDER / scene.id
+    def _block_folder(self, scene_id: str) -> Path:
+        return self.folder / WORK_FOLDER / f"{scene_id}{BLOCKS_SUFFIX}"
 
 
 @dataclass(frozen=True)
@@ -142,6 +138,12 @@ class PredictionJob(Job):
 
     def path(self, scene_id: str) -> Path:
         return self.folder / f"{scene_id}.tif"
+
+    def mark_unfinished(self, scene_ids: Iterable[str]) -> None:
+        """A folder of blocks goes when its scene is done, so readers can tell what is lacking."""
+        with writing(self.folder):
+            for scene_id in scene_ids:
+                self._block_folder(scene_id).mkdir(parents=True, exist_ok=True)
 
     def _is_done(self, scene: Scene) -> bool:
         made = provenance_of(self.path(scene.id))

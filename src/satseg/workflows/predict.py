@@ -41,7 +41,9 @@ def predict(
     dataset = open_dataset(data, layout=combined.spec.layout)
     chosen = Scenes.chosen(combined, dataset, scenes)
     _refuse_replacing(list(map(job.path, chosen.good)), dataset)
+    job.mark_unfinished(i for i in chosen.good if not job.path(i).exists())
     chosen.run(job, cluster)
+    job.mark_unfinished(chosen.failures)
     chosen.raise_failures()
     return Path(out)
 

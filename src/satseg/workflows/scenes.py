@@ -64,7 +64,6 @@ class Scenes:
         todo, skipped = list(self.good.values()), 0
         for scene in todo if job.overwrite else ():
             job.forget_blocks(scene)
-        job.mark_unfinished([*self.good, *self.failures])
         total_px = sum(scene.grid.window.size for scene in todo)
         with progress_bar(total=total_px, desc="predicting", unit="px", unit_scale=True) as bar:
             spread = partial(run_on_cluster, cluster) if cluster.is_wanted else _run_here

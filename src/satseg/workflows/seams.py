@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from satseg.core.grid import Grid
 from satseg.core.types import Array
-from satseg.evaluation.matching import match, pairs_within
+from satseg.evaluation.matching import closest_first, pairs_within
 from satseg.imagery.scene import Scene
 from satseg.model.model import Model
 from satseg.tasks.boxes import decode
@@ -15,6 +16,7 @@ from satseg.tasks.peaks import Peaks
 from satseg.vectors.adjoining import neighbour_pairs
 
 _SAME_WITHIN = 4  # widths of a bell; each scene puts a cut object well inside itself
+_OF_THE_SPACING = 0.75  # or a seam through an orchard would take a row of it
 
 
 def repeats(
@@ -31,7 +33,6 @@ def repeats(
 
 
 def _weaker_twins(model: Model, peaks: Sequence[Peaks], grids: Sequence[Grid]) -> list[Array]:
-    """Pairing is one to one, so that close neighbours which both scenes see stay two."""
     (first, second), to_first = peaks, ~grids[0].transform @ grids[1].transform
     radii = np.full(len(first), _SAME_WITHIN * model.spec.members[0].peak_px)
     if model.has_boxes:
@@ -40,7 +41,11 @@ def _weaker_twins(model: Model, peaks: Sequence[Peaks], grids: Sequence[Grid]) -
     ours, theirs = (
         _near(own, other, radii.max(initial=0)) for own, other in (places, places[::-1])
     )
-    twins = match(pairs_within(places[0][ours], places[1][theirs], radii[ours]))
+    near = places[0][ours], places[1][theirs]
+    pairs = pairs_within(*near, radii[ours])
+    spacing = np.minimum(_spacing(near[0])[pairs.true], _spacing(near[1])[pairs.predicted])
+    pairs = pairs[pairs.distances <= _OF_THE_SPACING * spacing]
+    twins = pairs[closest_first(pairs)]
     ours, theirs = ours[twins.true], theirs[twins.predicted]
     is_weaker = first.scores[ours] < second.scores[theirs]
     return [ours[is_weaker], theirs[~is_weaker]]
@@ -50,3 +55,8 @@ def _near(points: Array, others: Array, reach: float) -> Array:
     """The indices of the points that lie within `reach` of the box round the others."""
     low, high = others.min(axis=0, initial=np.inf), others.max(axis=0, initial=-np.inf)
     return np.flatnonzero(((points >= low - reach) & (points <= high + reach)).all(axis=1))
+
+
+def _spacing(points: Array) -> Array:
+    """From each to the nearest of the others."""
+    return np.asarray(KDTree(points).query(points, [2])[0][:, 0])

@@ -86,7 +86,8 @@ def train(
 
 def default_run(data: Dataset, config: Config, split: Split, *, afresh: bool) -> Path:
     """Of `runs/run-N`, the one where this run was interrupted, or else a new one."""
-    unfinished = [] if afresh else sorted(Path("runs").glob(f"run-*/{RESUME_FOLDER}"))
+    states = () if afresh else Path("runs").glob(f"run-*/{RESUME_FOLDER}")
+    unfinished = sorted(states, key=lambda state: -state.stat().st_mtime)
     request = describe_request(config, data, split) if unfinished else {}
     for folder in (state.parent for state in unfinished):
         with suppress(InputError):  # it holds another run

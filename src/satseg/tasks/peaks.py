@@ -12,7 +12,7 @@ from satseg.core.types import Array
 from satseg.core.window import Window
 
 LOWEST_SCORE = 0.04
-_BLUR, _APART = 0.5, 1.0  # in widths of a bell
+_BLUR, _APART = 0.3, 0.7  # in widths of a bell
 
 
 @dataclass(frozen=True)

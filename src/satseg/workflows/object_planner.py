@@ -11,7 +11,7 @@ from satseg.workflows.planner import LEAST_SCENE_PX, MOST_DOWNSCALE, Planner
 _OBJECT_SIDE_PX, _RADIUS_PX, _LEAST_RADIUS_PX, _LEAST_SPACING_PX = 16, 7.5, 3, 6
 _PEAK_RANGE_PX = 1.2, 3
 _DEPTH = 4
-_PASSES_A_SNAPSHOT, _LEAST_SNAPSHOT_PX = 15, 1e8
+_LEAST_SNAPSHOT_PX = 2e8
 
 
 class ObjectPlanner(Planner):
@@ -60,9 +60,9 @@ class ObjectPlanner(Planner):
         super().choose_schedule()
 
     def choose_snapshots(self) -> None:
-        """An encoder keeps gaining with time, and a network from scratch soon stops."""
+        """An encoder keeps gaining with time, and a network from scratch stops in the end."""
         if not self._has_encoder and not self.config.start_from:
-            self._choose_fresh_snapshots(_PASSES_A_SNAPSHOT, _LEAST_SNAPSHOT_PX)
+            self._choose_fresh_snapshots(_LEAST_SNAPSHOT_PX)
 
     def _choose_start(self) -> None:
         if self.config.downscale > 1:

@@ -133,10 +133,10 @@ class Planner:
     def choose_snapshots(self) -> None:
         """Only for coarse pixels, on which several networks still predict quickly."""
         if self.config.downscale > 1:
-            self._choose_fresh_snapshots(_PASSES_A_SNAPSHOT, _LEAST_SNAPSHOT_PX)
+            self._choose_fresh_snapshots(_LEAST_SNAPSHOT_PX)
 
-    def _choose_fresh_snapshots(self, passes_each: float, least_px_each: float) -> None:
-        for_ground = self._passes(self.config.downscale) / passes_each
+    def _choose_fresh_snapshots(self, least_px_each: float) -> None:
+        for_ground = self._passes(self.config.downscale) / _PASSES_A_SNAPSHOT
         count = int(min(for_ground, self._budget_px / least_px_each, _MOST_SNAPSHOTS))
         if count > 1 and self._networks == 1 and not self._is_stated("snapshots"):
             reason = "one long schedule would learn so little ground by heart"

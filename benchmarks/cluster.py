@@ -11,7 +11,7 @@ import satseg
 from benchmarks.harness import CACHE, Row, Skipped, race, require
 from benchmarks.imagery import full_size_tile
 from satseg.datasets.synthetic import generate_dstl
-from satseg.workflows.cluster import LOCAL_CLUSTER
+from satseg.workflows.cluster import local_cluster
 
 
 def workers():
@@ -23,10 +23,7 @@ def workers():
         generate_dstl(several, labelled=6, unlabelled=0, size_px=1200)
     settings = {"validation": "none", "steps": 20, "width": 16, "downscale": 1}
     model = satseg.train(large, CACHE / "cluster-run", **settings)
-    with (
-        distributed.LocalCluster(n_workers=1, **LOCAL_CLUSTER) as one,
-        distributed.LocalCluster(n_workers=2, **LOCAL_CLUSTER) as two,
-    ):
+    with local_cluster(1) as one, local_cluster(2) as two:
         for cluster in (one, two):
             with distributed.Client(cluster) as client:
                 for core, address in zip(os.sched_getaffinity(0), client.nthreads(), strict=False):

@@ -10,11 +10,11 @@ import shapely
 import torch
 
 import satseg
-from satseg.workflows.cluster import LOCAL_CLUSTER
+from satseg.workflows.cluster import local_cluster
 from tests.failure.processes import visible_files, wait_for
 from tests.helpers import BANDS, WEST, roofs, run, utm, write_tif
 
-distributed = pytest.importorskip("distributed")
+pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow
 
 
@@ -57,13 +57,10 @@ def test_local_workers_give_the_result_of_one_process(images, town_run, alone, t
 def test_a_running_cluster_survives_the_loss_of_a_worker(
     images, town_run, roof_detector, alone, tmp_path
 ):
-    with (
-        distributed.LocalCluster(n_workers=2, **LOCAL_CLUSTER) as cluster,
-        ThreadPoolExecutor() as pool,
-    ):
+    with local_cluster(2) as cluster, ThreadPoolExecutor() as pool:
         address, pred = cluster.scheduler_address, tmp_path / "pred"
         job = pool.submit(satseg.predict, town_run, images, pred, scheduler=address)
-        wait_for(lambda: job.done() or len(list(pred.glob(".satseg-blocks/big/[!.]*"))) > 2)
+        wait_for(lambda: job.done() or len(list(pred.glob(".satseg-blocks/big.blocks/[!.]*"))) > 2)
         assert not job.done()
         os.kill(cluster.workers[0].pid, signal.SIGKILL)
         assert_same(job.result(), alone)

@@ -32,14 +32,11 @@ Advance = Callable[[int], object]
 Results = Generator[tuple[Scene, Callable[[], bool]], None, None]
 """Each scene, with a call that gives the result of `Job.run` or raises its error."""
 
-LOCAL_CLUSTER: dict[str, Any] = {
-    "threads_per_worker": 1,  # torch has its own threads
-    "host": "127.0.0.1",
-    # Dask serves HTTP even with no dashboard, and by default on every interface.
-    "dashboard_address": None,
-    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    "memory_limit": 0,
-    "silence_logs": logging.ERROR,
+# With no dashboard nobody reads these, and each process spends 3% of a core on them.
+_UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
 }
 _MOST_BLOCKS_A_PART = 1024
 _PARTS_A_WORKER = 8
@@ -189,13 +186,26 @@ def _client(cluster: Cluster) -> Iterator[Any]:
     except ImportError:
         raise missing_extra("a cluster", "dask") from None
     with ExitStack() as stack:
-        address = cluster.scheduler or stack.enter_context(
-            distributed.LocalCluster(  # type: ignore[no-untyped-call]
-                n_workers=cluster.dask_workers, **LOCAL_CLUSTER
-            )
-        )
+        address = cluster.scheduler or stack.enter_context(local_cluster(cluster.dask_workers))
         try:
             client = distributed.Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach the scheduler at {address}: {error}.") from None
         yield stack.enter_context(client)
+
+
+def local_cluster(workers: int | None) -> Any:
+    import dask.config
+    import distributed
+
+    with dask.config.set(_UNWATCHED):
+        return distributed.LocalCluster(  # type: ignore[no-untyped-call]
+            n_workers=workers,
+            threads_per_worker=1,  # torch has its own threads
+            host="127.0.0.1",
+            # Dask serves HTTP even with no dashboard, and by default on every interface.
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            memory_limit=0,
+            silence_logs=logging.ERROR,
+        )

@@ -80,7 +80,8 @@ class RunFolder:
             if self.path:
                 torch.save(state, buffer := io.BytesIO())
                 with atomic_path(self.path / RESUME_FOLDER / name) as draft:
-                    draft.write_bytes(buffer.getbuffer())
+                    # A `getbuffer` view in a traceback crashes Python 3.12's collector.
+                    draft.write_bytes(buffer.getvalue())
 
         self.team.decide(write)
 
